@@ -1,0 +1,173 @@
+package idem
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+)
+
+// Request describes one attempt at an operation, for [Engine.Begin].
+type Request struct {
+	// With the engine's namespace, these four are the [Identity].
+	Strategy, Op, Scope, Key string
+	// SecretScope stores the scope as a hash.
+	SecretScope bool
+
+	// Fingerprint must match for a repeat to count as the same request.
+	Fingerprint [sha256.Size]byte
+	// Credentials must match too. Only a hash of them is stored.
+	Credentials []byte
+	// TrustedScope says that Scope alone proves the caller, and ignores Credentials.
+	TrustedScope bool
+
+	// These help an operator to find the work. Each is cut at 1 KiB.
+	Method, Path string
+	Labels       []Label
+
+	Policy Policy
+	// Recover, if set, is asked about an unknown record. Its result is stored
+	// as a Run's would be.
+	Recover RecoverFunc[[]byte]
+}
+
+// ErrNested is the cause of the in-progress refusal that work gets when it
+// begins its own operation again, which could only wait for itself.
+var ErrNested = errors.New("idem: the call is nested inside the work for the same key")
+
+// Begin is what adapters build on; most programs want [Do] or an adapter instead.
+//
+// It returns a Run if the work should run now, and the caller must then settle
+// that Run. With a nil Run and a nil error, the Record is done and its Result is
+// the answer. An error is a refusal ([*Error]), an invalid policy, or the error
+// of ctx. Only waiting is cut short by ctx: it lends the Run its values alone.
+func (e *Engine) Begin(ctx context.Context, req *Request) (*Run, Record, error) {
+	if strings.TrimSpace(req.Key) == "" {
+		return nil, Record{}, &Error{Code: ErrKeyMissing, Detail: "The key is empty. Give each operation a key of its own, and use it on every retry."}
+	}
+	if err := req.Policy.Validate(); err != nil {
+		return nil, Record{}, fmt.Errorf("idem: %w", err)
+	}
+	if err := e.enter(); err != nil {
+		return nil, Record{}, err
+	}
+	meta, _ := metaBuffers.Get().(*[]byte)
+	a := arrival{engine: e, ctx: ctx, req: req, id: e.identity(req).ID(), policy: req.Policy.or(e.policy), meta: meta}
+	defer a.depart()
+	run, err := a.decide()
+	if run != nil || err != nil {
+		return run, Record{}, err
+	}
+	return nil, a.record, nil
+}
+
+var metaBuffers = sync.Pool{New: func() any { return new([]byte) }}
+
+// arrival is one call of Begin on its way to a decision.
+type arrival struct {
+	engine    *Engine
+	ctx       context.Context
+	req       *Request
+	id        ID
+	policy    Policy
+	meta      *[]byte
+	record    Record        // the latest that it has seen
+	waitUntil time.Duration // zero until it first waits
+	handedOn  bool          // a Run has taken over its place in flight
+}
+
+func (a *arrival) depart() {
+	metaBuffers.Put(a.meta)
+	if !a.handedOn {
+		a.engine.leave()
+	}
+}
+
+// decide returns a Run, a refusal, or neither when a.record is to be replayed.
+func (a *arrival) decide() (run *Run, err error) {
+	for run == nil && err == nil {
+		if a.record.State == Absent {
+			run, err = a.claim(Owner{}, 1)
+			continue
+		}
+		if err := matchMeta(a.record.Meta, *a.meta); err != nil || a.record.State == Done {
+			return nil, err
+		}
+		var info Info
+		if info, err = a.record.Info(); err != nil {
+			break
+		}
+		if info.State == Running {
+			err = a.wait()
+		} else {
+			run, err = a.faceUnknown(info)
+		}
+	}
+	return run, err
+}
+
+// claim returns a Run if it won, and otherwise leaves the winner in a.record.
+func (a *arrival) claim(replace Owner, attempt int) (*Run, error) {
+	e := a.engine
+	if err := e.mayClaim(a.ctx); err != nil {
+		return nil, err
+	}
+	*a.meta = e.appendMeta((*a.meta)[:0], a.req, a.id, attempt, a.policy.Timeout)
+	claim := Claim{
+		Lease: Lease{ID: a.id, Owner: newOwner(e.mark), For: a.policy.Lease, Keep: a.policy.keepUnfinished()},
+		Meta:  *a.meta, Replace: replace,
+	}
+	sent := e.now()
+	doubtful, err := e.callStore(fewTries, func(ctx context.Context) (err error) {
+		a.record, err = e.store.Claim(ctx, claim)
+		return err
+	})
+	won := err == nil && a.record.Owner == claim.Owner
+	if err == nil && a.record.State == Absent {
+		err = errors.New("the store neither took the claim nor returned a record")
+	}
+	// Work must not start on a hold that is about to end, or it would turn unknown for nothing.
+	if won && e.now()-sent >= min(a.policy.Lease*2/3, a.policy.Timeout) {
+		err = errors.New("the claim took most of the lease or all of the run timeout")
+	}
+	if !won && !doubtful {
+		if err != nil {
+			return nil, e.storeFailed(err)
+		}
+		return nil, nil
+	}
+
+	run := a.newRun(claim.Lease, attempt, sent, doubtful)
+	if won && err == nil {
+		a.handedOn = true
+		e.runs.add(run)
+		return run, nil
+	}
+	// Nothing ran, but the claim may be in the store or still on its way there.
+	run.withdraw(replace != Owner{})
+	if err != nil {
+		return nil, e.storeFailed(err)
+	}
+	return nil, nil
+}
+
+func (a *arrival) faceUnknown(info Info) (*Run, error) {
+	rerun := a.policy.OnFailure == Rerun
+	if left := info.StoppedBy.Sub(a.record.ReadAt); left > 0 {
+		return nil, errOutcomeUnknown(nil, rerun, left)
+	}
+	if a.req.Recover != nil {
+		return a.recover(info)
+	}
+	return a.stillUnknown(info)
+}
+
+func (a *arrival) stillUnknown(info Info) (*Run, error) {
+	if a.policy.OnFailure == Rerun {
+		return a.claim(a.record.Owner, info.Attempt+1)
+	}
+	return nil, errOutcomeUnknown(nil, false, 0)
+}

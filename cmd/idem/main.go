@@ -1,0 +1,10 @@
+// Command idem makes repeated HTTP requests harmless. See "idem help".
+package main
+
+import (
+	"os"
+
+	"github.com/idem/idem/internal/cli"
+)
+
+func main() { os.Exit(cli.Main()) }

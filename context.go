@@ -1,0 +1,104 @@
+package idem
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+)
+
+// Attempt returns which run of its operation the work under ctx is: 1 at
+// first, and more after a takeover under [Rerun]. Outside guarded work it is 0.
+func Attempt(ctx context.Context) int {
+	if run := runFrom(ctx); run != nil {
+		return run.attempt
+	}
+	return 0
+}
+
+// MarkRetryable says that the guarded work under ctx has done nothing. Its
+// answer goes to the caller but is not stored, and a retry runs the work again.
+// Outside guarded work it does nothing.
+func MarkRetryable(ctx context.Context) {
+	if run := runFrom(ctx); run != nil {
+		run.retryable.Store(true)
+	}
+}
+
+type runKey struct{}
+
+func runFrom(ctx context.Context) *Run {
+	run, _ := ctx.Value(runKey{}).(*Run)
+	return run
+}
+
+// runContext has the caller's values but not its cancellation. It starts its
+// timer only when someone asks whether it has ended, which short work never does.
+type runContext struct {
+	values   context.Context
+	run      *Run
+	deadline time.Duration
+
+	mu    sync.Mutex
+	cause error
+	timed context.Context
+	stop  func(cause error)
+}
+
+func (c *runContext) Deadline() (time.Time, bool) { return c.run.engine.epoch.Add(c.deadline), true }
+func (c *runContext) Done() <-chan struct{}       { return c.start().Done() }
+func (c *runContext) Err() error                  { return c.start().Err() }
+
+func (c *runContext) Value(key any) any {
+	if key == (runKey{}) {
+		return c.run
+	}
+	// Package context finds causes and parents through Value, after Done or Err.
+	c.mu.Lock()
+	source := c.timed
+	c.mu.Unlock()
+	if source == nil {
+		source = c.values
+	}
+	return source.Value(key)
+}
+
+func (c *runContext) start() context.Context {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.timed == nil {
+		deadline, _ := c.Deadline()
+		cancellable, cancel := context.WithCancelCause(context.WithoutCancel(c.values))
+		if c.cause != nil {
+			cancel(c.cause)
+		}
+		timed, stopTimer := context.WithDeadlineCause(cancellable, deadline, ErrRunTimeout)
+		c.timed, c.stop = timed, func(cause error) { cancel(cause); stopTimer() }
+	}
+	return c.timed
+}
+
+func (c *runContext) cancel(cause error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.cause != nil {
+		return
+	}
+	c.cause = cause
+	if c.stop != nil {
+		c.stop(cause)
+	}
+}
+
+func (c *runContext) interruption() error {
+	c.mu.Lock()
+	cause := c.cause
+	c.mu.Unlock()
+	switch {
+	case c.run.engine.now() >= c.deadline:
+		return ErrRunTimeout
+	case errors.Is(cause, context.Canceled): // settled, which is no interruption
+		return nil
+	}
+	return cause
+}

@@ -1,0 +1,179 @@
+package idem
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"math/rand/v2"
+	"os"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/idem/idem/internal/budget"
+)
+
+// Engine decides whether work runs. It is safe for concurrent use, and any
+// number of engines, in any number of processes, may share one store.
+type Engine struct {
+	store     Store
+	policy    Policy
+	namespace string
+	instance  string
+	log       *slog.Logger
+	mark      uint64
+	epoch     time.Time // local times are offsets from it, which are cheaper to read
+
+	runs    runTable
+	watches watchTable
+	renewer renewer
+
+	inFlight budget.Budget
+	waiters  budget.Budget
+	pending  budget.Budget
+
+	storeContext atomic.Pointer[storeContext]
+	storeLogged  atomic.Int64
+
+	closing  atomic.Bool
+	idle     chan struct{} // signalled while closing, when inFlight reaches zero
+	stopOnce sync.Once
+	stopped  chan struct{}
+}
+
+// New starts an engine on store. Call [Engine.Shutdown] before closing the store.
+func New(store Store, options Options) (*Engine, error) {
+	if store == nil {
+		return nil, errors.New("idem: the store is nil: open one with sqlitestore.Open or memstore.New")
+	}
+	if err := options.Policy.Validate(); err != nil {
+		return nil, fmt.Errorf("idem: Options.Policy: %w", err)
+	}
+	if options.MaxInFlight < 0 || options.MaxWaiters < 0 || options.MaxPendingBytes < 0 {
+		return nil, errors.New("idem: Options.MaxInFlight, MaxWaiters and MaxPendingBytes must not be negative")
+	}
+	e := &Engine{
+		store:     store,
+		policy:    options.Policy.or(DefaultPolicy()),
+		namespace: options.Namespace,
+		instance:  cmp.Or(options.Instance, defaultInstance()),
+		log:       cmp.Or(options.Logger, slog.Default()),
+		mark:      rand.Uint64(),
+		epoch:     time.Now(),
+		idle:      make(chan struct{}, 1),
+		stopped:   make(chan struct{}),
+	}
+	e.inFlight.Limit = int64(cmp.Or(options.MaxInFlight, 100_000))
+	e.waiters.Limit = int64(cmp.Or(options.MaxWaiters, 20_000))
+	e.pending.Limit = cmp.Or(options.MaxPendingBytes, 256<<20)
+	e.renewer.start(e)
+	return e, nil
+}
+
+func defaultInstance() string {
+	host, _ := os.Hostname() // without a host name the process id still helps
+	return host + ":" + strconv.Itoa(os.Getpid())
+}
+
+// Logger returns the engine's logger, for adapters to share.
+func (e *Engine) Logger() *slog.Logger { return e.log }
+
+// Ready returns nil if the engine takes new work and its store answers.
+func (e *Engine) Ready(ctx context.Context) error {
+	if e.closing.Load() {
+		return errShuttingDown()
+	}
+	ctx, cancel := context.WithTimeout(ctx, storeCallTime)
+	defer cancel()
+	if _, err := e.store.Get(ctx, ID{}); err != nil {
+		return e.storeFailed(err)
+	}
+	return nil
+}
+
+// Shutdown takes no new claims, and waits for running work and background
+// writes. If ctx ends first, it cancels the work, logs every record that it
+// leaves unfinished, and returns an error. It does not close the store.
+func (e *Engine) Shutdown(ctx context.Context) error {
+	e.closing.Store(true)
+	for e.inFlight.Used() > 0 && ctx.Err() == nil {
+		select {
+		case <-e.idle:
+		case <-e.stopped:
+			return nil
+		case <-ctx.Done():
+		}
+	}
+	var err error
+	e.stopOnce.Do(func() {
+		if left := e.giveUpRuns(); left > 0 {
+			err = fmt.Errorf("idem: shutdown left %d unfinished records, which the log names: %w", left, context.Cause(ctx))
+		}
+		close(e.stopped)
+		e.renewer.done.Wait()
+	})
+	return err
+}
+
+func (e *Engine) giveUpRuns() (left int) {
+	var runs []*Run
+	e.runs.each(func(run *Run) { runs = append(runs, run) })
+	for _, run := range runs {
+		if run.settled.Load() {
+			run.report("shutdown lost a write that the store had not taken; the record will read as unknown", nil)
+		} else {
+			run.ctx.cancel(ErrShutdown)
+			run.report("shutdown cancelled running work; the record will read as unknown", nil)
+		}
+	}
+	return len(runs)
+}
+
+func (e *Engine) enter() error {
+	if !e.inFlight.Take(1) {
+		return RetryLater(ErrOverloaded, "Too many requests are in flight, and this one was not run.", nil)
+	}
+	return nil
+}
+
+func (e *Engine) leave() {
+	e.inFlight.Add(-1)
+	if e.closing.Load() && e.inFlight.Used() == 0 {
+		signal(e.idle)
+	}
+}
+
+// mayClaim lets work that is already running make nested calls during shutdown,
+// or it could not finish.
+func (e *Engine) mayClaim(ctx context.Context) error {
+	if e.closing.Load() {
+		if outer := runFrom(ctx); outer == nil || outer.engine != e || outer.settled.Load() || outer.Interrupted() != nil {
+			return errShuttingDown()
+		}
+	}
+	if e.pending.Spent() {
+		return RetryLater(ErrOverloaded, "Too many earlier writes are waiting for the store, and this request was not run.", nil)
+	}
+	return nil
+}
+
+func errShuttingDown() *Error {
+	return RetryLater(ErrOverloaded, "This instance is shutting down, and the request was not run.", nil)
+}
+
+func (e *Engine) now() time.Duration { return time.Since(e.epoch) }
+
+func (e *Engine) identity(req *Request) Identity {
+	return Identity{Namespace: e.namespace, Strategy: req.Strategy, Op: req.Op, Scope: req.Scope, Key: req.Key}
+}
+
+// signal leaves one wake-up in a channel with a buffer of one.
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

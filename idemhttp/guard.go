@@ -1,0 +1,164 @@
+// Package idemhttp guards net/http handlers: a request that carries an
+// Idempotency-Key runs once, and its repeats get the first response.
+//
+// The handler's context does not end when the client hangs up. It ends at the
+// run timeout, or when the lease is lost. A handler that has done nothing can
+// say so with [idem.MarkRetryable]. A panic is logged and answered with 502, and
+// leaves the record unknown.
+package idemhttp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"slices"
+	"sync"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/internal/httpcore"
+)
+
+// Guard is the middleware. It is safe for concurrent use, and one can wrap many handlers.
+type Guard struct {
+	core    *httpcore.Core
+	options Options
+	log     *slog.Logger
+}
+
+// New returns a guard that keeps its records through engine.
+func New(engine *idem.Engine, options Options) (*Guard, error) {
+	buffers := options.Buffers
+	shared, err := httpcore.NewShared(engine, buffers.MaxMemoryBytes, buffers.MaxSpoolBytes, buffers.SpoolDir)
+	if err != nil {
+		return nil, fmt.Errorf("idemhttp: %w", err)
+	}
+	return newGuard(shared, engine.Logger(), options)
+}
+
+// With returns a guard for routes that need other options. change gets a copy of this guard's.
+func (g *Guard) With(change func(*Options)) (*Guard, error) {
+	options := g.options
+	for _, list := range []*[]string{&options.ScopeFrom, &options.Credentials, &options.Labels, &options.Ignore} {
+		*list = slices.Clone(*list)
+	}
+	if change(&options); options.Buffers != g.options.Buffers {
+		return nil, errors.New("idemhttp: With cannot change Buffers, which all routes share: set them in New")
+	}
+	return newGuard(g.core.Shared, g.log, options)
+}
+
+func newGuard(shared *httpcore.Shared, log *slog.Logger, options Options) (*Guard, error) {
+	core, err := httpcore.New(shared, options.forCore())
+	if err != nil {
+		return nil, fmt.Errorf("idemhttp: %w", err)
+	}
+	return &Guard{core: core, options: options, log: log}, nil
+}
+
+// Validate returns the error that [New] would find in the options, other than in Buffers.
+func (o Options) Validate() error {
+	core := o.forCore()
+	return core.Validate()
+}
+
+func (o Options) forCore() httpcore.Options {
+	core := httpcore.Options{
+		KeyHeader: o.KeyHeader, Required: o.Required,
+		ScopeFunc: o.Scope != nil, ScopeFrom: o.ScopeFrom, ScopeTrusted: o.ScopeTrusted,
+		Credentials: o.Credentials, Labels: o.Labels, Ignore: o.Ignore, CompareBytes: o.CompareBytes,
+		RejectDuplicates: o.RejectDuplicates, StoreCookies: o.StoreCookies, InProgressStatus: o.InProgressStatus,
+		MaxRequestBytes: o.MaxRequestBytes, MaxResponseBytes: o.MaxResponseBytes, BodyTimeout: o.BodyTimeout,
+		Policy: o.Policy,
+	}
+	if o.Outcome != nil {
+		core.Outcome = func(response httpcore.Response) httpcore.Outcome {
+			return httpcore.Outcome(o.Outcome(Response(response)))
+		}
+	}
+	if o.Recover != nil {
+		core.Recover = func(ctx context.Context, info idem.Info) (httpcore.Response, idem.Verdict, error) {
+			response, verdict, err := o.Recover(ctx, info)
+			return httpcore.Response(response), verdict, err
+		}
+	}
+	return core
+}
+
+// scratch is what one request needs and its handler never sees, so it can be reused.
+type scratch struct {
+	view     view
+	exchange httpcore.Exchange
+}
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
+
+// Wrap guards next. It has the shape that routers take as middleware.
+func (g *Guard) Wrap(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if httpcore.IsSafe(r.Method) {
+			next.ServeHTTP(w, r)
+			return
+		}
+		s, _ := scratches.Get().(*scratch)
+		s.view = view{w: w, r: r, scope: g.options.Scope}
+		defer func() {
+			s.view = view{}
+			scratches.Put(s)
+		}()
+		if g.core.Protects(&s.view) {
+			g.protect(s, w, r, next)
+		} else {
+			passUnprotected(w, r, next)
+		}
+	})
+}
+
+func (g *Guard) protect(s *scratch, w http.ResponseWriter, r *http.Request, next http.Handler) {
+	x := &s.exchange
+	defer x.Close()
+	action, err := x.Begin(g.core, &s.view)
+	switch action {
+	case httpcore.Run:
+		err = g.run(x, w, r, next)
+	case httpcore.Replay:
+		err = x.Replay(w)
+	case httpcore.Pass:
+		var inner heldRequest
+		defer inner.end()
+		next.ServeHTTP(w, inner.start(r.Context(), r, x.Body()))
+	case httpcore.Refuse:
+	}
+	switch {
+	case err == nil:
+	case errors.Is(err, httpcore.ErrCutOff):
+		panic(http.ErrAbortHandler)
+	default:
+		g.write(w, r, x.Refusal(err))
+	}
+}
+
+// passUnprotected keeps the release header, which is meant for the guard, from the client.
+func passUnprotected(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	if idem.Attempt(r.Context()) > 0 { // a guard further out is waiting for it
+		next.ServeHTTP(w, r)
+		return
+	}
+	serveWithHeaderHook(w, r, next, func(header http.Header) { delete(header, httpcore.ReleaseHeader) })
+}
+
+// Refuse answers a request as the guard would for that refusal. A handler can
+// use it for an error from [idem.Do].
+func (g *Guard) Refuse(w http.ResponseWriter, r *http.Request, refusal *idem.Error) {
+	g.write(w, r, g.core.Refusal(refusal))
+}
+
+func (g *Guard) write(w http.ResponseWriter, r *http.Request, refusal httpcore.Refusal) {
+	refusal.SetHeaders(w.Header())
+	if g.options.Refuse != nil {
+		g.options.Refuse(w, r, Refusal(refusal))
+		return
+	}
+	refusal.Write(w, r.Header["Accept"])
+}

@@ -1,0 +1,134 @@
+package idemhttp
+
+import (
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/internal/httpcore"
+)
+
+// Options configure a [Guard]. The zero value is the safe default.
+//
+// A source names a place in the request: "header:NAME", "query:NAME",
+// "cookie:NAME", "path:NAME", "form:NAME", "json:a.b" or "tls:client-certificate".
+type Options struct {
+	// KeyHeader carries the key. Default: Idempotency-Key.
+	KeyHeader string
+	// Required refuses a POST or PATCH that has no key. Default: it passes, unprotected.
+	Required bool
+
+	// Scope returns the authenticated caller, such as a user id, so the guard
+	// must stand behind the authentication. Each caller gets its own keys, and
+	// may retry with a refreshed token. An empty scope is refused. The scope is
+	// stored as it is: do not return a secret.
+	Scope func(*http.Request) string
+	// ScopeFrom takes the scope from these sources instead. Each must have one value.
+	ScopeFrom []string
+	// ScopeTrusted says that a client cannot forge ScopeFrom, because something
+	// in front sets it. The scope then replaces the check of Credentials.
+	ScopeTrusted bool
+	// Credentials are the sources that a repeat must share with the first
+	// request, unless the scope is trusted. Default: [DefaultCredentials].
+	Credentials []string
+	// Labels are sources whose values are kept in the record, for operators.
+	Labels []string
+
+	// Ignore names fields that may differ between repeats: "json:a.b", "form:NAME" or "query:NAME".
+	Ignore []string
+	// CompareBytes compares the query and body byte for byte. Default: by meaning.
+	CompareBytes bool
+
+	// RejectDuplicates answers a repeat with 409 duplicate. Default: with a replay.
+	RejectDuplicates bool
+	// StoreCookies replays Set-Cookie too. Default: only the first caller gets it.
+	StoreCookies bool
+	// InProgressStatus is the status of the in-progress refusal. Default: 409.
+	InProgressStatus int
+
+	// MaxRequestBytes limits a protected request's body. Default: 64 MiB.
+	MaxRequestBytes int64
+	// MaxResponseBytes limits the body that is kept for replay. Default: 4 MiB; at most 64 MiB.
+	MaxResponseBytes int64
+	// BodyTimeout is the time for a protected request's body to arrive, unless
+	// the server has a ReadTimeout. Default: 60 s.
+	BodyTimeout time.Duration
+
+	// Policy overrides the engine's.
+	Policy idem.Policy
+	// Outcome says what a response means, for APIs whose status does not. Default: [ByStatus].
+	Outcome func(Response) Outcome
+	// Recover is asked about a record whose outcome is unknown. Default: it stays unknown.
+	Recover idem.RecoverFunc[Response]
+	// Refuse writes a refusal's status and body; its headers are already set.
+	// Default: a problem document of RFC 9457, or a small page for a browser.
+	Refuse func(http.ResponseWriter, *http.Request, Refusal)
+
+	// Buffers are shared with the guards that [Guard.With] derives, which cannot change them.
+	Buffers Buffers
+}
+
+// Buffers limit what all protected requests together may hold. Past a limit,
+// new ones are refused as overloaded.
+type Buffers struct {
+	// MaxMemoryBytes limits the bodies in memory, counting those over 16 KiB. Default: 256 MiB.
+	MaxMemoryBytes int64
+	// MaxSpoolBytes limits the request bodies on disk, where those over 1 MiB go. Default: 4 GiB.
+	MaxSpoolBytes int64
+	// SpoolDir is where they go. Default: os.TempDir().
+	SpoolDir string
+}
+
+// DefaultCredentials returns the headers Authorization, Cookie, X-API-Key,
+// Api-Key and X-Auth-Token, and the client certificate, as sources.
+func DefaultCredentials() []string { return httpcore.DefaultCredentials() }
+
+// Response is a handler's answer.
+type Response struct {
+	Status int
+	Header http.Header
+	// Body reaches Options.Outcome uncompressed, or nil if it is too large to keep.
+	Body []byte
+}
+
+// Outcome is what a response means for its record.
+type Outcome int
+
+const (
+	// ByStatus releases on 401, 403, 408, 425, 429, and 503 with Retry-After. It
+	// leaves 502 and 504 unknown, gives other server errors to the failure
+	// policy, and stores the rest.
+	ByStatus = Outcome(httpcore.ByStatus)
+	// Store keeps the response and replays it.
+	Store = Outcome(httpcore.Store)
+	// Release frees the key, because nothing happened.
+	Release = Outcome(httpcore.Release)
+	// Unknown passes the response on, and leaves the record unknown.
+	Unknown = Outcome(httpcore.Unknown)
+)
+
+// OutcomeByCode returns an Options.Outcome for APIs that answer 200 with a code
+// of their own. It reads the code from the response, as "json:a.b" or
+// "header:NAME". Codes that are not listed go by status.
+func OutcomeByCode(from string, release, unknown []string) (func(Response) Outcome, error) {
+	judge, err := httpcore.OutcomeByCode(from, release, unknown)
+	if err != nil {
+		return nil, fmt.Errorf("idemhttp: %w", err)
+	}
+	return func(response Response) Outcome { return Outcome(judge(httpcore.Response(response))) }, nil
+}
+
+// Refusal is an answer that idem gives in place of the handler's.
+type Refusal struct {
+	Status int
+	Code   idem.Code
+	// Detail names the cause and the remedy.
+	Detail string
+	// Retry says whether sending the same request again can help, and RetryAfter, unless zero, when.
+	Retry      bool
+	RetryAfter time.Duration
+	// FirstStatus and Location describe the first response, for result-not-stored.
+	FirstStatus int
+	Location    string
+}

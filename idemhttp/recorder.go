@@ -1,0 +1,217 @@
+package idemhttp
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/idem/idem/internal/httpcore"
+)
+
+var errHandlerDone = errors.New("idemhttp: write after the handler returned")
+
+// recorder holds a response back until it is stored. An event stream, or a body
+// too large to store, flows on at once and only its end is held back.
+//
+// A client that has gone is hidden from the handler, whose work must finish.
+type recorder struct {
+	w http.ResponseWriter
+	r *http.Request
+
+	mu        sync.Mutex
+	x         *httpcore.Exchange // nil once the handler has returned
+	flushed   bool
+	streaming bool
+	lastByte  []byte      // of a streamed body whose length is declared
+	unblock   func() bool // stops the watch on a client that does not read
+
+	// The watch cannot take mu, which a stuck write holds.
+	deadlineMu sync.Mutex
+	detached   bool
+}
+
+func (rec *recorder) Header() http.Header { return rec.w.Header() }
+
+// Unwrap lets http.ResponseController reach the deadlines.
+func (rec *recorder) Unwrap() http.ResponseWriter { return rec.w }
+
+// Hijack would let bytes bypass the record.
+func (rec *recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	return nil, nil, fmt.Errorf("idemhttp: a request with a key cannot be hijacked: %w", http.ErrNotSupported)
+}
+
+func (rec *recorder) WriteHeader(status int) {
+	if status < 100 || status > 999 {
+		panic(fmt.Sprintf("invalid WriteHeader code %v", status))
+	}
+	rec.mu.Lock()
+	defer rec.mu.Unlock()
+	switch {
+	case rec.x == nil || rec.x.Status() != 0 || status == http.StatusSwitchingProtocols:
+	case status < http.StatusOK:
+		rec.w.WriteHeader(status)
+	default:
+		rec.start(status)
+	}
+}
+
+func (rec *recorder) start(status int) {
+	if rec.x.Status() == 0 && rec.x.RecordHead(status, rec.w.Header()) && httpcore.BodyAllowed(status) {
+		rec.stream()
+	}
+}
+
+func (rec *recorder) Write(part []byte) (int, error) {
+	rec.mu.Lock()
+	defer rec.mu.Unlock()
+	x := rec.x
+	if x == nil {
+		return 0, errHandlerDone
+	}
+	rec.start(http.StatusOK)
+	missing := x.Missing()
+	switch {
+	case len(part) == 0:
+		return 0, nil
+	case !httpcore.BodyAllowed(x.Status()):
+		return 0, http.ErrBodyNotAllowed
+	case missing >= 0 && int64(len(part)) > missing:
+		return 0, http.ErrContentLength
+	}
+	if kept := x.RecordBody(part); !kept && !rec.streaming {
+		rec.stream()
+		rec.send(x.Recorded())
+	}
+	if rec.streaming {
+		flowing := part
+		if int64(len(part)) == missing {
+			flowing, rec.lastByte = part[:len(part)-1], []byte{part[len(part)-1]}
+		}
+		rec.send(flowing)
+	}
+	return len(part), nil
+}
+
+func (rec *recorder) Flush() {
+	rec.mu.Lock()
+	defer rec.mu.Unlock()
+	if rec.x == nil {
+		return
+	}
+	rec.start(http.StatusOK)
+	// With a declared length of zero, the headers are the end.
+	if rec.flushed = true; rec.streaming && (rec.x.Missing() != 0 || rec.lastByte != nil) {
+		_ = http.NewResponseController(rec.w).Flush() // the client has gone
+	}
+}
+
+func (rec *recorder) send(part []byte) {
+	if len(part) > 0 {
+		_, _ = rec.w.Write(part) // the client has gone
+	}
+}
+
+func (rec *recorder) stream() {
+	header := rec.w.Header()
+	late := httpcore.Snapshot(nil, header)
+	restore(header, rec.x.Fields)
+	rec.w.WriteHeader(rec.x.Status())
+	for _, field := range late { // trailers that have been set already
+		header[field.Name] = field.Values
+	}
+	rec.streaming = true
+	rec.unblock = context.AfterFunc(rec.x.Run.Context(), rec.failWrites)
+}
+
+// failWrites frees a handler that is stuck on a client which does not read.
+func (rec *recorder) failWrites() {
+	rec.deadlineMu.Lock()
+	defer rec.deadlineMu.Unlock()
+	if !rec.detached {
+		_ = http.NewResponseController(rec.w).SetWriteDeadline(time.Now()) // not every writer has one
+	}
+}
+
+// detach ends the handler's access to the response.
+func (rec *recorder) detach() {
+	rec.mu.Lock()
+	defer rec.mu.Unlock()
+	rec.x = nil
+	if rec.unblock != nil {
+		rec.unblock()
+		rec.deadlineMu.Lock()
+		defer rec.deadlineMu.Unlock()
+		rec.detached = true
+	}
+}
+
+func (rec *recorder) settle(x *httpcore.Exchange) (trailers []httpcore.Field, err error) {
+	header := rec.w.Header()
+	if x.Status() == 0 {
+		// Silence means 200, but not from a handler that was told to stop.
+		if cause := x.Run.Interrupted(); cause != nil && !x.Run.Retryable() {
+			return nil, x.Run.Abandon(cause)
+		}
+		x.RecordHead(http.StatusOK, header)
+	}
+	if !unchanged(header, x.Fields) {
+		trailers = trailersOf(header, x.Fields)
+		// Headers freeze with the status, though the status has not been sent yet.
+		restore(header, x.Fields)
+	}
+	return trailers, x.Settle(trailers, rec.flushed || rec.streaming)
+}
+
+// unchanged reports whether the header is as it was, and has nothing to do with trailers.
+func unchanged(header http.Header, fields []httpcore.Field) bool {
+	return len(header) == len(fields) && !slices.ContainsFunc(fields, func(field httpcore.Field) bool {
+		return strings.HasPrefix(field.Name, "Trailer") || !slices.Equal(header[field.Name], field.Values)
+	})
+}
+
+func trailersOf(header http.Header, frozen []httpcore.Field) (trailers []httpcore.Field) {
+	var announced []string
+	if i := slices.IndexFunc(frozen, func(field httpcore.Field) bool { return field.Name == "Trailer" }); i >= 0 {
+		announced = frozen[i].Values
+	}
+	for name, values := range header {
+		if bare, prefixed := strings.CutPrefix(name, http.TrailerPrefix); prefixed || httpcore.HasToken(announced, name) {
+			trailers = append(trailers, httpcore.Field{Name: http.CanonicalHeaderKey(bare), Values: values})
+		}
+	}
+	return trailers
+}
+
+// slowClientTime is how long a client may take over a large response, which
+// counts against the buffer budget until it has been sent.
+const slowClientTime = 2 * time.Minute
+
+// finish sends what was held back.
+func (rec *recorder) finish(x *httpcore.Exchange, trailers []httpcore.Field) {
+	header, body := rec.w.Header(), rec.lastByte
+	trailers = slices.DeleteFunc(trailers, func(field httpcore.Field) bool { return field.Name == httpcore.ReleaseHeader })
+	if !rec.streaming {
+		for _, trailer := range trailers { // keeps a short body from getting a length, which rules trailers out
+			header[http.TrailerPrefix+trailer.Name] = nil
+		}
+		rec.w.WriteHeader(x.Status())
+		body = x.Recorded()
+	}
+	if len(body) > 16<<10 {
+		if server := serverOf(rec.r); server != nil && server.WriteTimeout <= 0 {
+			_ = http.NewResponseController(rec.w).SetWriteDeadline(time.Now().Add(slowClientTime)) // not every writer has one
+		}
+	}
+	rec.send(body)
+	for _, trailer := range trailers {
+		delete(header, trailer.Name)
+		header[http.TrailerPrefix+trailer.Name] = trailer.Values
+	}
+}

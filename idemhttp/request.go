@@ -1,0 +1,134 @@
+package idemhttp
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/internal/fingerprint"
+	"github.com/idem/idem/internal/httpcore"
+)
+
+// view shows the core a net/http request.
+type view struct {
+	w     http.ResponseWriter
+	r     *http.Request
+	scope func(*http.Request) string
+}
+
+func (v *view) Context() context.Context     { return v.r.Context() }
+func (v *view) Method() string               { return v.r.Method }
+func (v *view) Host() string                 { return v.r.Host }
+func (v *view) Header(name string) []string  { return v.r.Header[name] }
+func (v *view) PathValue(name string) string { return v.r.PathValue(name) }
+func (v *view) Scope() string                { return v.scope(v.r) }
+
+func (v *view) Target() (path, query string) { return httpcore.RawPath(v.r), v.r.URL.RawQuery }
+
+func (v *view) ClientCertificate() []byte {
+	if v.r.TLS == nil || len(v.r.TLS.PeerCertificates) == 0 {
+		return nil
+	}
+	return v.r.TLS.PeerCertificates[0].Raw
+}
+
+func (v *view) ReadBody(timeout time.Duration, spool httpcore.Filler) error {
+	r := v.r
+	if r.Body == nil || r.Body == http.NoBody {
+		return nil
+	}
+	var controller *http.ResponseController
+	if server := serverOf(r); server != nil && server.ReadTimeout <= 0 {
+		controller = http.NewResponseController(v.w)
+		// A writer that hides its connection leaves the deadline to the server.
+		_ = controller.SetReadDeadline(time.Now().Add(timeout))
+	}
+	size, err := spool.Fill(r.Body, r.ContentLength)
+	if err != nil {
+		return err
+	}
+	if controller != nil {
+		_ = controller.SetReadDeadline(time.Time{})
+	}
+	if size == 0 && (r.ContentLength > 0 || len(r.PostForm) > 0 || r.MultipartForm != nil) {
+		return v.readConsumedBody(spool)
+	}
+	return nil
+}
+
+// readConsumedBody handles a body that outer middleware has read, as CSRF checks
+// do. Taking it for empty would make all requests with one key look the same.
+func (v *view) readConsumedBody(spool httpcore.Filler) error {
+	if len(v.r.PostForm) == 0 || v.r.MultipartForm != nil {
+		return &idem.Error{Code: idem.ErrBodyIncomplete, Detail: "The server read the request body before checking its key, " +
+			"and the request was not run. Its developer must put the idempotency guard before the middleware that reads bodies."}
+	}
+	_, err := spool.Fill(strings.NewReader(v.r.PostForm.Encode()), -1)
+	return err
+}
+
+func serverOf(r *http.Request) *http.Server {
+	server, _ := r.Context().Value(http.ServerContextKey).(*http.Server)
+	return server
+}
+
+// heldRequest is a request whose body is read from the guard's copy.
+type heldRequest struct {
+	request  http.Request
+	original *http.Request
+	body     heldBody
+}
+
+func (h *heldRequest) start(ctx context.Context, r *http.Request, body fingerprint.Body) *http.Request {
+	h.request, h.original = *r.WithContext(ctx), r
+	h.request.Body, h.request.ContentLength = &h.body, body.Len()
+	// With GetBody, a transport may send the request again on its own.
+	h.request.GetBody, h.request.TransferEncoding = nil, nil
+	switch {
+	case body.File != nil:
+		h.body.source = body.Reader()
+	case len(body.Bytes) > 0:
+		h.body.memory.Reset(body.Bytes)
+		h.body.source = &h.body.memory
+	default:
+		h.request.Body = http.NoBody
+	}
+	return &h.request
+}
+
+func (h *heldRequest) end() {
+	_ = h.body.Close() // cannot fail
+	// The server cleans up after the original request only.
+	if form := h.request.MultipartForm; form != nil && form != h.original.MultipartForm {
+		_ = form.RemoveAll()
+	}
+}
+
+// heldBody stops giving bytes when the request ends. Its buffer then belongs to
+// another request, while a goroutine that the handler started may still be reading.
+type heldBody struct {
+	mu     sync.Mutex
+	source io.Reader
+	memory bytes.Reader
+}
+
+func (b *heldBody) Read(p []byte) (int, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.source == nil {
+		return 0, http.ErrBodyReadAfterClose
+	}
+	return b.source.Read(p)
+}
+
+func (b *heldBody) Close() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.source = nil
+	return nil
+}

@@ -1,0 +1,62 @@
+package idemhttp
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"runtime/debug"
+
+	"github.com/idem/idem/internal/httpcore"
+)
+
+// run calls the handler and settles the record. It returns a refusal to answer
+// with, or ErrCutOff, in place of a response that must not be finished.
+func (g *Guard) run(x *httpcore.Exchange, w http.ResponseWriter, r *http.Request, next http.Handler) (err error) {
+	// These two are never reused, since a handler's goroutine could outlive it.
+	call := &struct {
+		held     heldRequest
+		recorder recorder
+	}{recorder: recorder{w: w, x: x, r: r}}
+	rec := &call.recorder
+	x.Outer = httpcore.Snapshot(x.Outer, w.Header())
+
+	settled := false
+	defer func() {
+		call.held.end()
+		if !settled {
+			rec.detach()
+			err = g.crashed(x, recover())
+		}
+		switch {
+		case err == nil:
+		case rec.streaming:
+			err = httpcore.ErrCutOff
+		default:
+			restore(w.Header(), x.Outer)
+		}
+	}()
+	next.ServeHTTP(rec, call.held.start(x.Run.Context(), r, x.Body()))
+	rec.detach()
+	trailers, err := rec.settle(x)
+	if settled = true; err == nil {
+		rec.finish(x, trailers)
+	}
+	return err
+}
+
+// crashed gets a nil cause when the handler's goroutine is exiting.
+func (g *Guard) crashed(x *httpcore.Exchange, cause any) error {
+	if err, ok := cause.(error); ok && errors.Is(err, http.ErrAbortHandler) {
+		// A proxy's way to say that its upstream went silent, and may be working still.
+		return x.Run.Abandon(errors.New("the response was lost or cut off"))
+	}
+	g.log.Error("the handler panicked", "panic", fmt.Sprint(cause), "stack", string(debug.Stack()))
+	return x.Run.Crash(errors.New("the handler panicked"))
+}
+
+func restore(header http.Header, fields []httpcore.Field) {
+	clear(header)
+	for _, field := range fields {
+		header[field.Name] = field.Values
+	}
+}

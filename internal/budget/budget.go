@@ -1,0 +1,31 @@
+// Package budget counts a shared resource against a limit.
+package budget
+
+import "sync/atomic"
+
+// Budget is safe for concurrent use. Set Limit before the first use.
+type Budget struct {
+	Limit int64
+	used  atomic.Int64
+}
+
+// Take reserves n, or nothing if that would pass the limit.
+func (b *Budget) Take(n int64) bool { return b.TakeUpTo(n, b.Limit) }
+
+// TakeUpTo is Take with another limit, for work that has already been admitted.
+func (b *Budget) TakeUpTo(n, limit int64) bool {
+	if b.used.Add(n) > limit {
+		b.used.Add(-n)
+		return false
+	}
+	return true
+}
+
+// Add records n whatever the limit says. A negative n gives back.
+func (b *Budget) Add(n int64) { b.used.Add(n) }
+
+// Used returns what is reserved now.
+func (b *Budget) Used() int64 { return b.used.Load() }
+
+// Spent reports whether nothing is left.
+func (b *Budget) Spent() bool { return b.used.Load() >= b.Limit }

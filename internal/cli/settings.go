@@ -1,0 +1,49 @@
+package cli
+
+import (
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/idem/idem/internal/config"
+)
+
+// settingFlag collects a flag's text. Package config gives it meaning, as it
+// does for the variable and the file.
+type settingFlag struct {
+	config.Setting
+	given map[string][]string
+}
+
+func (f settingFlag) String() string { return "" }
+func (f settingFlag) Type() string   { return f.Setting.Type }
+
+func (f settingFlag) Set(text string) error {
+	if !f.IsList() {
+		delete(f.given, f.Flag())
+	}
+	f.given[f.Flag()] = append(f.given[f.Flag()], text)
+	return nil
+}
+
+// addSettings gives a command the gateway's flags, and returns what they and the environment say.
+func addSettings(command *cobra.Command, process Process) *config.Input {
+	input := &config.Input{Flags: map[string][]string{}, Environment: process.Environment}
+	flags := command.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&input.File, "config", "", "a YAML `file` with settings and routes")
+	for _, setting := range config.Settings() {
+		if setting.Secret {
+			continue
+		}
+		flag := flags.VarPF(settingFlag{setting, input.Flags}, setting.Flag(), "", setting.Usage)
+		if setting.Type == config.BoolType {
+			flag.NoOptDefVal = "true"
+		}
+		if choices := strings.Split(setting.Type, "|"); len(choices) > 1 {
+			// This fails only for a flag that is unknown or has its function.
+			_ = command.RegisterFlagCompletionFunc(flag.Name, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
+		}
+	}
+	return input
+}

@@ -1,0 +1,247 @@
+// Package config reads the gateway's settings from flags, IDEM_* variables and
+// a YAML file, in that order of precedence.
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/idemhttp"
+	"github.com/idem/idem/internal/storeurl"
+)
+
+// Config is everything that a gateway needs, checked.
+type Config struct {
+	Upstream     *url.URL
+	UpstreamCA   string
+	PreserveHost bool
+	Store        storeurl.URL
+
+	Listen                       string
+	TLSCert, TLSKey, TLSClientCA string
+	TrustedProxies               []netip.Prefix
+	CORSOrigins                  []string
+
+	AdminListen string // empty when off
+	AdminToken  string
+
+	LogLevel        slog.Level
+	LogFormat       string // empty leaves the choice to the command
+	ShutdownTimeout time.Duration
+
+	Engine   idem.Options
+	Defaults Route
+	Routes   []Route
+
+	// Warnings are for the log.
+	Warnings []string
+	// origins says where each setting that was given came from.
+	origins map[string]origin
+}
+
+// Route says how the requests that match a pattern are treated.
+type Route struct {
+	Match string
+	Off   bool
+	Guard idemhttp.Options
+}
+
+// Input is what settings are read from.
+type Input struct {
+	// Flags holds the values of the flags that were given, by flag name.
+	Flags map[string][]string
+	// Environment is as os.Environ returns it.
+	Environment []string
+	// File is the YAML file; if empty, IDEM_CONFIG names it.
+	File string
+}
+
+// origin is a place that a user can go and change.
+type origin struct {
+	place  string
+	inFile bool
+}
+
+// Error is a setting that cannot be used.
+type Error struct {
+	origin
+	err error
+}
+
+func (e *Error) Error() string {
+	if e.place == "" {
+		return e.err.Error()
+	}
+	return e.place + ": " + e.err.Error()
+}
+
+func (e *Error) Unwrap() error { return e.err }
+
+// IsUsage reports whether the fault is in how the command was called, and not in a file.
+func (e *Error) IsUsage() bool { return !e.inFile }
+
+func (o origin) wrap(err error) error {
+	if err == nil {
+		return nil
+	}
+	return &Error{o, err}
+}
+
+func (o origin) errorf(format string, args ...any) error { return o.wrap(fmt.Errorf(format, args...)) }
+
+// Load reads and checks the settings. It opens no file but the YAML one.
+func Load(input Input) (*Config, error) {
+	variables := map[string]string{}
+	for _, pair := range input.Environment {
+		name, text, _ := strings.Cut(pair, "=")
+		variables[name] = text
+	}
+	c := &Config{Listen: "127.0.0.1:8080", AdminListen: "127.0.0.1:8081", origins: map[string]origin{}}
+	var file yamlFile
+	if path := cmp.Or(input.File, variables[fileVariable]); path != "" {
+		if err := file.load(c, path, variables); err != nil {
+			return nil, err
+		}
+	}
+	if err := c.applyOverrides(variables, input.Flags); err != nil {
+		return nil, err
+	}
+	// Routes come last, since they inherit from all three.
+	if err := file.loadRoutes(c); err != nil {
+		return nil, err
+	}
+	if err := c.complete(origin{place: file.path, inFile: file.path != ""}); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+const fileVariable = "IDEM_CONFIG"
+
+func (c *Config) applyOverrides(variables map[string]string, flags map[string][]string) error {
+	known := []string{fileVariable}
+	for _, s := range settings {
+		known = append(known, s.Variable())
+		texts, from := flags[s.Flag()], origin{place: "--" + s.Flag()}
+		if text, found := variables[s.Variable()]; found && texts == nil {
+			texts, from = []string{text}, origin{place: s.Variable()}
+		}
+		if texts == nil {
+			continue
+		}
+		if s.Type == listType {
+			texts = strings.Split(strings.Join(texts, ","), ",")
+		}
+		if err := c.apply(s, &c.Defaults, texts, from); err != nil {
+			return err
+		}
+	}
+	// Not an error: Kubernetes sets IDEM_PORT and the like for a service named idem.
+	for name := range variables {
+		if strings.HasPrefix(name, "IDEM_") && !slices.Contains(known, name) {
+			c.Warnings = append(c.Warnings, "the variable "+name+" is not a setting, and is ignored"+suggest(name, known))
+		}
+	}
+	slices.Sort(c.Warnings)
+	return nil
+}
+
+func (c *Config) apply(s Setting, route *Route, texts []string, from origin) error {
+	for i := range texts {
+		if texts[i] = strings.TrimSpace(texts[i]); texts[i] == "" {
+			return from.errorf("the value is empty: give one, or leave the setting out")
+		}
+	}
+	if route == &c.Defaults {
+		c.origins[s.Name] = from
+	}
+	if s.gateway != nil {
+		return from.wrap(s.gateway(c, texts))
+	}
+	if err := s.route(route, texts); err != nil {
+		return from.wrap(err)
+	}
+	// Checked after each setting, so that the error names the one at fault. Trust has to wait for its scope.
+	options := route.Guard
+	options.ScopeTrusted = false
+	return from.wrap(options.Validate())
+}
+
+// complete fills in what follows from other settings, and checks them against each other.
+func (c *Config) complete(whole origin) error {
+	_, named := c.origins["store"]
+	switch {
+	case c.Upstream == nil:
+		return whole.errorf("no upstream is set: name the API to protect, as in --upstream http://127.0.0.1:3000")
+	case c.Upstream.Host == c.Listen:
+		return c.origins["upstream"].errorf("the upstream is the gateway's own address: change it, or --listen")
+	case !named && !IsLoopback(c.Listen):
+		return c.origins["listen"].errorf("a gateway that listens beyond loopback must name its store, since replicas with a " +
+			"file each would protect nothing: for a single host, add --store sqlite:idem.db")
+	case c.AdminListen != "" && c.AdminToken == "" && !IsLoopback(c.AdminListen):
+		return c.origins["admin_listen"].errorf("an admin listener beyond loopback needs admin_token (IDEM_ADMIN_TOKEN)")
+	case c.TLSKey != "" && c.TLSCert == "":
+		return c.origins["tls_key"].errorf("tls_cert is missing")
+	case c.TLSCert != "" && c.TLSKey == "":
+		return c.origins["tls_cert"].errorf("tls_key is missing")
+	case c.TLSClientCA != "" && c.TLSCert == "":
+		return c.origins["tls_client_ca"].errorf("client certificates need TLS: tls_cert and tls_key are missing")
+	}
+	if !named {
+		c.Store, _ = storeurl.Parse("sqlite:idem.db")
+	}
+	if c.Store.Volatile {
+		c.Warnings = append(c.Warnings, "the memory store forgets every key when this process ends, so a retry after a restart runs again")
+	}
+	if _, given := c.origins["preserve_host"]; !given {
+		// A sidecar wants the public name. A service elsewhere answers only to its own.
+		c.PreserveHost = c.Upstream.Scheme == "http"
+	}
+	return c.completeRoutes()
+}
+
+func (c *Config) completeRoutes() error {
+	scoped, longest := false, time.Duration(0)
+	for _, route := range c.AllRoutes() {
+		longest = max(longest, cmp.Or(route.Guard.Policy.Timeout, idem.DefaultPolicy().Timeout))
+		scoped = scoped || len(route.Guard.ScopeFrom) > 0
+	}
+	if c.Defaults.Guard.ScopeTrusted && !scoped {
+		return c.origins["scope_trusted"].wrap(errTrustWithoutScope)
+	}
+	for _, route := range c.AllRoutes() {
+		route.Guard.ScopeTrusted = route.Guard.ScopeTrusted && len(route.Guard.ScopeFrom) > 0
+	}
+	c.ShutdownTimeout = cmp.Or(c.ShutdownTimeout, longest+10*time.Second)
+	return nil
+}
+
+var errTrustWithoutScope = errors.New("there is no scope to trust: name its source, such as header:X-Account-Id")
+
+// AllRoutes returns the defaults and then the routes.
+func (c *Config) AllRoutes() []*Route {
+	routes := []*Route{&c.Defaults}
+	for i := range c.Routes {
+		routes = append(routes, &c.Routes[i])
+	}
+	return routes
+}
+
+// IsLoopback reports whether a host, with or without a port, is this machine alone.
+func IsLoopback(address string) bool {
+	host := Hostname(address)
+	ip := net.ParseIP(host)
+	return host == "localhost" || ip != nil && ip.IsLoopback()
+}
+
+// Hostname returns an address without its port, in lower case.
+func Hostname(address string) string { return strings.ToLower((&url.URL{Host: address}).Hostname()) }

@@ -1,0 +1,165 @@
+package config
+
+import (
+	"cmp"
+	"log/slog"
+	"net/netip"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/internal/storeurl"
+)
+
+// Setting is one thing to configure. Its flag, variable and field all come from here.
+type Setting struct {
+	Name  string // in the file
+	Type  string // as the help shows it
+	Usage string
+	// Secret settings have no flag, since other users can see a command line.
+	Secret bool
+
+	flag string
+	// One of these two is set. Only a list can have other than one text.
+	gateway func(*Config, []string) error
+	route   func(*Route, []string) error
+}
+
+// The types that change how a value is written.
+const (
+	BoolType = "bool"
+	listType = "list"
+)
+
+// Settings returns every setting but routes and outcome, which only the file can hold.
+func Settings() []Setting { return settings }
+
+// Flag returns the flag's name, without dashes in front.
+func (s Setting) Flag() string { return cmp.Or(s.flag, strings.ReplaceAll(s.Name, "_", "-")) }
+
+// Variable returns the environment variable's name.
+func (s Setting) Variable() string {
+	return "IDEM_" + strings.ToUpper(strings.ReplaceAll(s.Flag(), "-", "_"))
+}
+
+// IsList reports whether the setting takes several values.
+func (s Setting) IsList() bool { return s.Type == listType }
+
+// one stores a single value in a field.
+func one[T, V any](parse func(string) (V, error), field func(*T) *V) func(*T, []string) error {
+	return func(target *T, texts []string) (err error) {
+		*field(target), err = parse(texts[0])
+		return err
+	}
+}
+
+// many stores a list in a field.
+func many[T, V any](parse func(string) (V, error), field func(*T) *[]V) func(*T, []string) error {
+	return func(target *T, texts []string) (err error) {
+		values := make([]V, len(texts))
+		for i, text := range texts {
+			if values[i], err = parse(text); err != nil {
+				return err
+			}
+		}
+		*field(target) = values
+		return nil
+	}
+}
+
+var settings = []Setting{
+	{Name: "upstream", Type: "url", Usage: "the API to protect, such as http://127.0.0.1:3000",
+		gateway: one(parseUpstream, func(c *Config) **url.URL { return &c.Upstream })},
+	{Name: "listen", Type: "address", Usage: "where clients connect (default 127.0.0.1:8080)",
+		gateway: one(parseAddress, func(c *Config) *string { return &c.Listen })},
+	{Name: "store", Type: "url", Usage: "where records are kept: sqlite:PATH or memory: (default sqlite:idem.db)",
+		gateway: one(storeurl.Parse, func(c *Config) *storeurl.URL { return &c.Store })},
+	{Name: "admin_listen", Type: "address", Usage: "the admin listener, or off (default 127.0.0.1:8081)",
+		gateway: one(parseAddressOrOff, func(c *Config) *string { return &c.AdminListen })},
+	{Name: "admin_token", Secret: true,
+		gateway: one(parseText, func(c *Config) *string { return &c.AdminToken })},
+
+	{Name: "required", flag: "require-key", Type: BoolType, Usage: "refuse a POST or PATCH that has no key",
+		route: one(parseBool, func(r *Route) *bool { return &r.Guard.Required })},
+	{Name: "scope", Type: listType, Usage: "sources that give each caller its own keys, such as header:X-Account-Id",
+		route: many(parseText, func(r *Route) *[]string { return &r.Guard.ScopeFrom })},
+	{Name: "scope_trusted", Type: BoolType, Usage: "clients cannot forge the scope, so a retry may carry other credentials",
+		route: one(parseBool, func(r *Route) *bool { return &r.Guard.ScopeTrusted })},
+	{Name: "lease", Type: "duration", Usage: "how soon a crashed instance's requests count as unknown (default 30s)",
+		route: one(parseDuration, func(r *Route) *time.Duration { return &r.Guard.Policy.Lease })},
+	{Name: "retention", Type: "duration", Usage: "how long a response is replayed, or forever (default 24h)",
+		route: one(parseDurationOrForever, func(r *Route) *time.Duration { return &r.Guard.Policy.Retention })},
+	{Name: "wait", Type: "duration", Usage: "how long a duplicate waits for the first request, or 0 (default 5s)",
+		route: one(parseWait, func(r *Route) *time.Duration { return &r.Guard.Policy.Wait })},
+	{Name: "timeout", Type: "duration", Usage: "how long the upstream has for a protected request (default 60s)",
+		route: one(parseDuration, func(r *Route) *time.Duration { return &r.Guard.Policy.Timeout })},
+	{Name: "on_failure", Type: "hold|rerun", Usage: "whether a request may run again after a failure (default hold)",
+		route: one(choice(map[string]idem.OnFailure{"hold": idem.Hold, "rerun": idem.Rerun}),
+			func(r *Route) *idem.OnFailure { return &r.Guard.Policy.OnFailure })},
+	{Name: "keep_unknown", Type: "duration", Usage: "how long an unknown outcome blocks its key, or forever (default 30d)",
+		route: one(parseDurationOrForever, func(r *Route) *time.Duration { return &r.Guard.Policy.KeepUnknown })},
+	{Name: "strategy", Type: "key|off", Usage: "how a repeat is recognised (default key)",
+		route: one(choice(map[string]bool{"key": false, "off": true}), func(r *Route) *bool { return &r.Off })},
+	{Name: "key_header", Type: "name", Usage: "the header that carries the key (default Idempotency-Key)",
+		route: one(parseText, func(r *Route) *string { return &r.Guard.KeyHeader })},
+	{Name: "credentials", Type: listType, Usage: "sources that a repeat must share with the first request (default the usual ones)",
+		route: notEmpty(many(parseText, func(r *Route) *[]string { return &r.Guard.Credentials }))},
+	{Name: "labels", Type: listType, Usage: "sources to keep in the record, such as json:order_id",
+		route: many(parseText, func(r *Route) *[]string { return &r.Guard.Labels })},
+	{Name: "fingerprint", Type: "meaning|bytes", Usage: "how requests are compared (default meaning)",
+		route: one(choice(map[string]bool{"meaning": false, "bytes": true}), func(r *Route) *bool { return &r.Guard.CompareBytes })},
+	{Name: "ignore", Type: listType, Usage: "fields that may differ between repeats, such as json:sent_at",
+		route: many(parseText, func(r *Route) *[]string { return &r.Guard.Ignore })},
+	{Name: "on_duplicate", Type: "replay|reject", Usage: "what a repeat gets (default replay)",
+		route: one(choice(map[string]bool{"replay": false, "reject": true}), func(r *Route) *bool { return &r.Guard.RejectDuplicates })},
+	{Name: "store_cookies", Type: BoolType, Usage: "replay Set-Cookie too",
+		route: one(parseBool, func(r *Route) *bool { return &r.Guard.StoreCookies })},
+	{Name: "in_progress_status", Type: "number", Usage: "the status of the in-progress refusal (default 409)",
+		route: one(parseCount, func(r *Route) *int { return &r.Guard.InProgressStatus })},
+	{Name: "max_request_size", Type: "size", Usage: "the largest body of a protected request (default 64MiB)",
+		route: one(parseSize, func(r *Route) *int64 { return &r.Guard.MaxRequestBytes })},
+	{Name: "max_response_size", Type: "size", Usage: "the largest response body that is kept (default 4MiB)",
+		route: one(parseSize, func(r *Route) *int64 { return &r.Guard.MaxResponseBytes })},
+	{Name: "body_timeout", Type: "duration", Usage: "how long a protected request's body may take to arrive (default 60s)",
+		route: one(parseDuration, func(r *Route) *time.Duration { return &r.Guard.BodyTimeout })},
+
+	{Name: "tls_cert", Type: "file", Usage: "serve HTTPS with this PEM certificate chain",
+		gateway: one(parseText, func(c *Config) *string { return &c.TLSCert })},
+	{Name: "tls_key", Type: "file", Usage: "the certificate's PEM private key",
+		gateway: one(parseText, func(c *Config) *string { return &c.TLSKey })},
+	{Name: "tls_client_ca", Type: "file", Usage: "require client certificates from these PEM authorities",
+		gateway: one(parseText, func(c *Config) *string { return &c.TLSClientCA })},
+	{Name: "upstream_ca", Type: "file", Usage: "trust these PEM authorities for an HTTPS upstream (default the system's)",
+		gateway: one(parseText, func(c *Config) *string { return &c.UpstreamCA })},
+	{Name: "preserve_host", Type: BoolType, Usage: "send the client's Host upstream (default true for an HTTP upstream only)",
+		gateway: one(parseBool, func(c *Config) *bool { return &c.PreserveHost })},
+	{Name: "trusted_proxies", Type: listType, Usage: "addresses or networks whose X-Forwarded-* headers are kept",
+		gateway: many(parseNetwork, func(c *Config) *[]netip.Prefix { return &c.TrustedProxies })},
+	{Name: "cors_origins", Type: listType, Usage: "origins whose pages may send keys and read refusals",
+		gateway: many(parseOrigin, func(c *Config) *[]string { return &c.CORSOrigins })},
+	{Name: "namespace", Type: "name", Usage: "keeps applications that share a store apart",
+		gateway: one(parseText, func(c *Config) *string { return &c.Engine.Namespace })},
+	{Name: "instance", Type: "name", Usage: "names this process in its records (default host:pid)",
+		gateway: one(parseText, func(c *Config) *string { return &c.Engine.Instance })},
+	{Name: "log_level", Type: "level", Usage: "debug (a line for each protected request), info, warn or error (default info)",
+		gateway: one(choice(map[string]slog.Level{"debug": slog.LevelDebug, "info": slog.LevelInfo, "warn": slog.LevelWarn, "error": slog.LevelError}),
+			func(c *Config) *slog.Level { return &c.LogLevel })},
+	{Name: "log_format", Type: "json|text", Usage: "the form of the log (default text on a terminal, else json)",
+		gateway: one(choice(map[string]string{"json": "json", "text": "text"}), func(c *Config) *string { return &c.LogFormat })},
+	{Name: "shutdown_timeout", Type: "duration", Usage: "how long a stop waits for requests (default the longest timeout plus 10s)",
+		gateway: one(parseDuration, func(c *Config) *time.Duration { return &c.ShutdownTimeout })},
+
+	{Name: "max_in_flight", Type: "number", Usage: "the most protected requests at once (default 100000)",
+		gateway: one(parseCount, func(c *Config) *int { return &c.Engine.MaxInFlight })},
+	{Name: "max_waiters", Type: "number", Usage: "the most duplicates waiting at once (default 20000)",
+		gateway: one(parseCount, func(c *Config) *int { return &c.Engine.MaxWaiters })},
+	{Name: "max_pending_size", Type: "size", Usage: "memory for writes that the store has not taken yet (default 256MiB)",
+		gateway: one(parseSize, func(c *Config) *int64 { return &c.Engine.MaxPendingBytes })},
+	{Name: "max_buffer_size", Type: "size", Usage: "memory for all request and response bodies (default 256MiB)",
+		gateway: one(parseSize, func(c *Config) *int64 { return &c.Defaults.Guard.Buffers.MaxMemoryBytes })},
+	{Name: "max_spool_size", Type: "size", Usage: "disk for all request bodies over 1MiB (default 4GiB)",
+		gateway: one(parseSize, func(c *Config) *int64 { return &c.Defaults.Guard.Buffers.MaxSpoolBytes })},
+	{Name: "spool_dir", Type: "directory", Usage: "where those bodies go (default the system's temporary directory)",
+		gateway: one(parseText, func(c *Config) *string { return &c.Defaults.Guard.Buffers.SpoolDir })},
+}

@@ -1,0 +1,102 @@
+// Package demo plays repeated requests against a payment service, bare and through a gateway.
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/idem/idem/internal/config"
+	"github.com/idem/idem/internal/gateway"
+)
+
+// Run prints what the service counted. It fails if idem let a repeat through.
+func Run(ctx context.Context, out io.Writer) (err error) {
+	socket, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	if err != nil {
+		return err
+	}
+	payments := &service{}
+	server := &http.Server{Handler: payments, ReadHeaderTimeout: time.Minute}
+	go server.Serve(socket) //nolint:errcheck // ends with Close; the requests report any other failure
+	defer server.Close()
+	bareURL := "http://" + socket.Addr().String()
+
+	c, err := config.Load(config.Input{Flags: map[string][]string{
+		"upstream": {bareURL}, "listen": {"127.0.0.1:0"}, "admin-listen": {"off"}, "store": {"memory:"},
+	}})
+	if err != nil {
+		return err
+	}
+	g, err := gateway.Start(ctx, c, slog.New(slog.DiscardHandler))
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, g.Stop(context.WithoutCancel(ctx))) }()
+
+	// Without reuse the client neither retries on its own nor leaves a connection open.
+	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: 30 * time.Second}
+	var report report
+	for _, story := range stories {
+		if err := story.play(ctx, newCustomer(client, bareURL, payments)); err != nil {
+			return err
+		}
+		bare, guarded := payments.settle(), newCustomer(client, g.URL(), payments)
+		if err := story.play(ctx, guarded); err != nil {
+			return err
+		}
+		report = append(report, row{story.title, bare, payments.settle(), guarded.repeatsGot()})
+	}
+	if _, err := io.WriteString(out, report.String()); err != nil {
+		return err
+	}
+	return report.check()
+}
+
+type row struct {
+	title         string
+	bare, guarded bill
+	repeatsGot    string
+}
+
+type report []row
+
+func (r report) check() error {
+	for _, row := range r {
+		if row.guarded != (bill{1, price}) {
+			return fmt.Errorf("%s: idem let %s through", strings.ToLower(row.title), plural(row.guarded.charges, "charge"))
+		}
+	}
+	return nil
+}
+
+func (b bill) String() string {
+	return fmt.Sprintf("%2d %-7s %5s", b.charges, strings.Fields(plural(b.charges, "charge"))[1], fmt.Sprintf("$%d", b.dollars))
+}
+
+func (r report) String() string {
+	var text strings.Builder
+	line := func(title, bare, guarded, repeats string) {
+		text.WriteString(strings.TrimRight(fmt.Sprintf("  %-22s %-18s %-17s %s", title, bare, guarded, repeats), " ") + "\n")
+	}
+	fmt.Fprintf(&text, "%d customers each mean to pay $%d once. Their requests go to a small payment\n"+
+		"service, first directly and then through idem. The service counted:\n\n", len(r), price)
+	line("", "WITHOUT IDEM", "WITH IDEM", "THE REPEATS GOT")
+	var bare, guarded bill
+	for _, row := range r {
+		line(row.title, row.bare.String(), row.guarded.String(), row.repeatsGot)
+		bare = bill{bare.charges + row.bare.charges, bare.dollars + row.bare.dollars}
+		guarded = bill{guarded.charges + row.guarded.charges, guarded.dollars + row.guarded.dollars}
+	}
+	text.WriteString("\n")
+	line("In all", bare.String(), guarded.String(), "")
+	text.WriteString("\nTo protect your own API, send requests with an Idempotency-Key header to:\n\n" +
+		"  idem serve --upstream http://127.0.0.1:3000\n")
+	return text.String()
+}

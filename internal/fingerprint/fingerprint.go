@@ -1,0 +1,184 @@
+// Package fingerprint reduces a request to a hash that is equal for requests
+// that mean the same. What does not parse, what parsers could read in two ways
+// and what passes a limit is compared as bytes, which can only refuse more.
+//
+// Fingerprints are stored. A change to the canonical form turns retries of
+// stored requests into key-reused refusals, so golden tests pin it.
+package fingerprint
+
+import (
+	"bytes"
+	"crypto/rand"
+	"crypto/sha256"
+	"fmt"
+	"io"
+	"mime"
+	"strings"
+
+	"github.com/idem/idem/internal/wire"
+)
+
+// Sum is a fingerprint.
+type Sum = [sha256.Size]byte
+
+// Body is content that can be read more than once: Bytes, or else Size bytes of File.
+type Body struct {
+	Bytes []byte
+	File  io.ReaderAt
+	Size  int64
+}
+
+// Len returns the body's size.
+func (b Body) Len() int64 {
+	if b.File != nil {
+		return b.Size
+	}
+	return int64(len(b.Bytes))
+}
+
+// Reader reads the body from its start.
+func (b Body) Reader() io.Reader {
+	if b.File != nil {
+		return io.NewSectionReader(b.File, 0, b.Size)
+	}
+	return bytes.NewReader(b.Bytes)
+}
+
+// Request holds the parts of an HTTP request that its fingerprint covers.
+type Request struct {
+	Method, Host string
+	Path, Query  string // still percent-encoded
+	ContentType  string
+	Compressed   bool
+	Body         Body
+}
+
+// Rules are the options of a fingerprint.
+type Rules struct {
+	// Bytes compares the query and the body without parsing them.
+	Bytes bool
+	// IgnoreJSON holds dotted paths, and the others names.
+	IgnoreJSON, IgnoreForm, IgnoreQuery []string
+}
+
+// Fingerprinter applies one set of rules. It is safe for concurrent use.
+type Fingerprinter struct {
+	rules   Rules
+	ignored *selector
+	cache   *Cache
+	nonce   [12]byte // keeps its entries in a shared cache apart
+}
+
+// New returns a Fingerprinter. The cache may be shared, or nil.
+func New(rules Rules, cache *Cache) *Fingerprinter {
+	f := &Fingerprinter{rules: rules, cache: cache}
+	_, _ = rand.Read(f.nonce[:]) // never fails
+	for _, path := range rules.IgnoreJSON {
+		if f.ignored == nil {
+			f.ignored = &selector{}
+		}
+		f.ignored.add(path).ignore = true
+	}
+	return f
+}
+
+// Each part that can be read in several forms starts with the one that applied.
+const (
+	asBytes     = 'B'
+	asJSON      = 'J'
+	asForm      = 'F'
+	asMultipart = 'M'
+)
+
+// Sum returns the request's fingerprint. It fails only if the body's file cannot be read.
+func (f *Fingerprinter) Sum(req *Request) (Sum, error) {
+	s := newScanner()
+	defer s.release()
+	if f.cache == nil || req.Body.File != nil {
+		return f.compute(s, req)
+	}
+	tag := f.cache.tag(s, f.nonce[:], req)
+	if sum, ok := f.cache.get(tag); ok {
+		return sum, nil
+	}
+	sum, err := f.compute(s, req)
+	f.cache.put(tag, sum)
+	return sum, err
+}
+
+func (f *Fingerprinter) compute(s *scanner, req *Request) (Sum, error) {
+	s.out = wire.Append(s.out[:0], req.Method)
+	s.out = wire.Append(s.out, normalHost(req.Host))
+	s.out = wire.Append(s.out, normalPath(req.Path))
+	if f.rules.Bytes || req.Query == "" || !s.appendForm(Body{Bytes: []byte(req.Query)}, f.rules.IgnoreQuery) {
+		s.out = wire.Append(append(s.out, asBytes), req.Query)
+	}
+	if !f.rules.Bytes && !req.Compressed && f.appendBody(s, req) {
+		return sha256.Sum256(s.out), nil
+	}
+	return s.sumWithBytes(req.Body)
+}
+
+// appendBody adds the canonical body, or nothing.
+func (f *Fingerprinter) appendBody(s *scanner, req *Request) bool {
+	if req.Body.Len() == 0 {
+		return false
+	}
+	switch kind, boundary := classify(req.ContentType); kind {
+	case asJSON:
+		return s.appendJSON(req.Body, f.ignored)
+	case asForm:
+		return s.appendForm(req.Body, f.rules.IgnoreForm)
+	case asMultipart:
+		return s.appendMultipart(req.Body, boundary, f.rules.IgnoreForm)
+	}
+	return false
+}
+
+func (s *scanner) sumWithBytes(body Body) (sum Sum, err error) {
+	hash := s.takeHash()
+	defer s.returnHash(hash)
+	hash.Write(wire.AppendUint(append(s.out, asBytes), uint64(body.Len())))
+	if body.File == nil {
+		hash.Write(body.Bytes)
+	} else if _, err := io.CopyBuffer(hash, body.Reader(), s.buffer()); err != nil {
+		return sum, fmt.Errorf("read the spooled body: %w", err)
+	}
+	s.out = hash.Sum(s.out[:0])
+	return Sum(s.out), nil
+}
+
+// OfJSON returns the fingerprint of a JSON text by itself.
+func OfJSON(text []byte) Sum {
+	s := newScanner()
+	defer s.release()
+	if s.appendJSON(Body{Bytes: text}, nil) {
+		return sha256.Sum256(s.out)
+	}
+	sum, _ := s.sumWithBytes(Body{Bytes: text}) // memory cannot fail to be read
+	return sum
+}
+
+// classify says how a body of this type is read.
+func classify(contentType string) (kind byte, boundary string) {
+	switch contentType {
+	case "application/json", "application/json; charset=utf-8":
+		return asJSON, ""
+	case "":
+		return asBytes, ""
+	}
+	mediaType, params, err := mime.ParseMediaType(contentType)
+	switch {
+	case err != nil:
+		return asBytes, ""
+	case mediaType == "application/x-www-form-urlencoded":
+		return asForm, ""
+	case strings.HasPrefix(mediaType, "multipart/") && params["boundary"] != "":
+		return asMultipart, params["boundary"]
+	case mediaType == "application/json" || mediaType == "text/json" || strings.HasSuffix(mediaType, "+json"):
+		if charset := strings.ToLower(params["charset"]); charset == "" || charset == "utf-8" || charset == "utf8" {
+			return asJSON, ""
+		}
+	}
+	return asBytes, ""
+}

@@ -1,0 +1,179 @@
+package fingerprint
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"errors"
+	"io"
+	"maps"
+	"mime/multipart"
+	"slices"
+
+	"github.com/idem/idem/internal/wire"
+)
+
+// A field stands in out as its name and then, if it has a value, '=' and the
+// value. A part of a multipart body has the hash of its headers between the two.
+
+// appendForm adds the hash of a URL-encoded form or query, or nothing.
+func (s *scanner) appendForm(body Body, ignored []string) bool {
+	start := len(s.out)
+	return s.closeForm(start, asForm, s.readForm(body), ignored)
+}
+
+// appendMultipart adds the hash of a multipart body, or nothing.
+func (s *scanner) appendMultipart(body Body, boundary string, ignored []string) bool {
+	start := len(s.out)
+	return s.closeForm(start, asMultipart, s.readMultipart(body, boundary), ignored)
+}
+
+func (s *scanner) closeForm(start int, kind byte, parsed bool, ignored []string) bool {
+	if !parsed {
+		s.out = s.out[:start]
+		return false
+	}
+	fields := slices.DeleteFunc(s.members, func(m member) bool {
+		return slices.ContainsFunc(ignored, func(name string) bool { return name == string(s.fieldName(m)) })
+	})
+	if len(fields) == 0 { // the same as no query or no body
+		s.out = append(s.out[:start], asBytes, 0)
+		return true
+	}
+	slices.SortFunc(fields, func(a, b member) int {
+		if order := compareFolded(family(s.fieldName(a)), family(s.fieldName(b))); order != 0 {
+			return order
+		}
+		return int(a.start) - int(b.start)
+	})
+	hash := s.takeHash()
+	defer s.returnHash(hash)
+	for _, m := range fields {
+		s.sorted = wire.Append(wire.Append(s.sorted[:0], s.fieldName(m)), s.fieldValue(m))
+		hash.Write(s.sorted)
+	}
+	s.out = hash.Sum(append(s.out[:start], kind))
+	return true
+}
+
+// family is equal for fields whose order has meaning to some server: those of
+// one name, whatever its case, and those that build one list, as in a[][x].
+func family(name []byte) []byte {
+	list, _, _ := bytes.Cut(name, []byte("[]"))
+	return list
+}
+
+func (s *scanner) fieldName(m member) []byte  { return s.out[m.start : m.start+uint32(m.key)] }
+func (s *scanner) fieldValue(m member) []byte { return s.out[m.start+uint32(m.key) : m.end] }
+
+func (s *scanner) readForm(body Body) bool {
+	s.open(body)
+	// Clients label JSON and XML as a form by accident, and servers read them as
+	// what they are, where '+' is no space.
+	if head := bytes.TrimLeft(s.ahead(64), " \t\r\n"+byteOrderMark); len(head) > 0 && bytes.IndexByte([]byte(`{["<`), head[0]) >= 0 {
+		return false
+	}
+	for len(s.ahead(1)) > 0 {
+		if s.in[s.pos] == '&' {
+			s.pos++
+			continue
+		}
+		start := len(s.out)
+		if !s.formText(nil) {
+			return false
+		}
+		nameSize := len(s.out) - start
+		if rest := s.ahead(1); len(rest) > 0 && rest[0] == '=' {
+			v := span{start: len(s.out)}
+			if !s.formText(&v) {
+				return false
+			}
+			s.seal(&v)
+		}
+		if !s.push(uint64(nameSize), start) {
+			return false
+		}
+	}
+	return s.atEnd()
+}
+
+// formText decodes a value, or a name if value is nil. A semicolon fails, since
+// some servers split at it.
+func (s *scanner) formText(value *span) bool {
+	for start := len(s.out); ; {
+		text := s.ahead(3)
+		if len(text) == 0 || text[0] == '&' || text[0] == '=' && value == nil {
+			return true
+		}
+		n := 1
+		switch text[0] {
+		case ';':
+			return false
+		case '+':
+			s.out = append(s.out, ' ')
+		case '%':
+			if n = 3; len(text) < n || unhex(text[1])|unhex(text[2]) < 0 {
+				return false
+			}
+			s.out = append(s.out, byte(unhex(text[1])<<4|unhex(text[2])))
+		default:
+			for limit := min(len(text), windowSize); n < limit && !formSyntax[text[n]]; {
+				n++
+			}
+			s.out = append(s.out, text[:n]...)
+		}
+		s.pos += n
+		if value != nil {
+			s.spill(value)
+		} else if len(s.out)-start > maxNameSize {
+			return false
+		}
+	}
+}
+
+var formSyntax = [256]bool{'&': true, '=': true, ';': true, '+': true, '%': true}
+
+// readMultipart reads parts as fields. Parts without a form name share the
+// empty one, so they keep their order.
+func (s *scanner) readMultipart(body Body, boundary string) bool {
+	s.members = s.members[:0]
+	parts := multipart.NewReader(body.Reader(), boundary)
+	for {
+		part, err := parts.NextRawPart()
+		if err != nil {
+			// The proper end is a bare EOF; a missing one comes wrapped.
+			return err == io.EOF && len(s.members) > 0 //nolint:errorlint // see above
+		}
+		start := len(s.out)
+		s.out = append(s.out, part.FormName()...)
+		nameSize := len(s.out) - start
+		s.appendHeaderHash(part)
+		if !s.appendContent(part) || !s.push(uint64(nameSize), start) {
+			return false
+		}
+	}
+}
+
+func (s *scanner) appendHeaderHash(part *multipart.Part) {
+	s.sorted = s.sorted[:0]
+	for _, name := range slices.Sorted(maps.Keys(part.Header)) {
+		for _, value := range part.Header[name] {
+			s.sorted = wire.Append(wire.Append(s.sorted, name), value)
+		}
+	}
+	sum := sha256.Sum256(s.sorted)
+	s.out = append(s.out, sum[:]...)
+}
+
+func (s *scanner) appendContent(part io.Reader) bool {
+	v := span{start: len(s.out)}
+	s.out = append(s.out, '=')
+	for {
+		n, err := part.Read(s.buffer())
+		s.out = append(s.out, s.window[:n]...)
+		s.spill(&v)
+		if err != nil {
+			s.seal(&v)
+			return errors.Is(err, io.EOF)
+		}
+	}
+}

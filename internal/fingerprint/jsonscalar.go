@@ -1,0 +1,206 @@
+package fingerprint
+
+import (
+	"encoding/binary"
+	"math/bits"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+const (
+	eachByte = 0x0101010101010101
+	highBits = 0x80 * eachByte
+)
+
+// special sets the high bit of the first byte that is a quote, a backslash or a
+// control character. Later bytes may be marked wrongly.
+func special(word uint64) uint64 {
+	quote, backslash := word^'"'*eachByte, word^'\\'*eachByte
+	return ((quote-eachByte)&^quote | (backslash-eachByte)&^backslash | (word-' '*eachByte)&^word) & highBits
+}
+
+// shortText reads the usual string: short, ASCII and without escapes. Otherwise it reads nothing.
+func (s *scanner) shortText() bool {
+	text := s.in[s.pos:]
+	for n := 1; n+8 <= len(text) && n < maxInline-8; n += 8 {
+		word := binary.LittleEndian.Uint64(text[n:])
+		if marks := special(word) | word&highBits; marks != 0 {
+			n += bits.TrailingZeros64(marks) / 8
+			if text[n] != '"' {
+				return false
+			}
+			s.out = append(s.out, text[:n+1]...)
+			s.out[len(s.out)-1] = endOfText
+			s.pos += n + 1
+			return true
+		}
+	}
+	return false
+}
+
+// longText reads any string. A name is kept whole, since it has to be sorted.
+func (s *scanner) longText(isValue bool) bool {
+	v := span{start: len(s.out)}
+	s.out = append(s.out, '"')
+	s.pos++
+	for {
+		const longestEscape = len(`\ud83d\ude00`)
+		text := s.ahead(longestEscape)
+		if len(text) == 0 {
+			return false
+		}
+		switch text[0] {
+		case '"':
+			s.pos++
+			s.out = append(s.out, endOfText)
+			if isValue {
+				s.seal(&v)
+			}
+			return true
+		case '\\':
+			r, size := unescape(text)
+			if size == 0 {
+				return false
+			}
+			s.out = utf8.AppendRune(s.out, r)
+			s.pos += size
+		default:
+			n := plainRun(text[:min(len(text), windowSize)])
+			if n == 0 {
+				return false
+			}
+			s.out = append(s.out, text[:n]...)
+			s.pos += n
+		}
+		if isValue {
+			s.spill(&v)
+		} else if len(s.out)-v.start > maxNameSize || len(s.out) > maxOpenBytes {
+			return false
+		}
+	}
+}
+
+// plainRun returns the length of the leading text that stands for itself, or 0
+// if that is not valid UTF-8.
+func plainRun(text []byte) int {
+	n, seen := 0, uint64(0)
+	for ; n+8 <= len(text); n += 8 {
+		word := binary.LittleEndian.Uint64(text[n:])
+		if special(word) != 0 {
+			break
+		}
+		seen |= word
+	}
+	for ; n < len(text) && text[n] >= ' ' && text[n] != '"' && text[n] != '\\'; n++ {
+		seen |= uint64(text[n])
+	}
+	if seen&highBits == 0 {
+		return n
+	}
+	if n == len(text) { // the window may end inside a character
+		last := n - 1
+		for last > 0 && last > n-utf8.UTFMax && !utf8.RuneStart(text[last]) {
+			last--
+		}
+		if !utf8.FullRune(text[last:]) {
+			n = last
+		}
+	}
+	if !utf8.Valid(text[:n]) {
+		return 0
+	}
+	return n
+}
+
+// unescape decodes the escape that text starts with. The size is 0 for a bad
+// one, and for half a surrogate pair, which parsers replace, keep or refuse.
+func unescape(text []byte) (r rune, size int) {
+	if len(text) < 2 {
+		return 0, 0
+	}
+	if r := shortEscapes[text[1]]; r != 0 {
+		return rune(r), 2
+	}
+	first := codeUnit(text)
+	switch {
+	case first < 0:
+		return 0, 0
+	case !utf16.IsSurrogate(first):
+		return first, 6
+	}
+	if r = utf16.DecodeRune(first, codeUnit(text[6:])); r == utf8.RuneError {
+		return 0, 0
+	}
+	return r, 12
+}
+
+var shortEscapes = [256]byte{'"': '"', '\\': '\\', '/': '/', 'b': '\b', 'f': '\f', 'n': '\n', 'r': '\r', 't': '\t'}
+
+func codeUnit(text []byte) rune {
+	if len(text) < 6 || text[0] != '\\' || text[1] != 'u' {
+		return -1
+	}
+	return rune(unhex(text[2])<<12 | unhex(text[3])<<8 | unhex(text[4])<<4 | unhex(text[5]))
+}
+
+// unhex is negative for anything but a hexadecimal digit.
+func unhex(c byte) int {
+	switch {
+	case '0' <= c && c <= '9':
+		return int(c - '0')
+	case 'a' <= c|0x20 && c|0x20 <= 'f':
+		return int(c|0x20-'a') + 10
+	}
+	return -1
+}
+
+// literal reads a number, true, false or null. Numbers stay text: 1.0 and 1 are
+// different amounts to some readers, and rounding could make two amounts one.
+func (s *scanner) literal() bool {
+	text := s.ahead(maxInline)
+	text = text[:min(len(text), maxInline)]
+	n := 0
+	switch {
+	case len(text) >= 4 && (string(text[:4]) == "true" || string(text[:4]) == "null"):
+		n = 4
+	case len(text) >= 5 && string(text[:5]) == "false":
+		n = 5
+	default:
+		n = numberSize(text)
+	}
+	s.out = append(append(s.out, text[:n]...), ',')
+	s.pos += n
+	return n > 0 && n < maxInline
+}
+
+func numberSize(text []byte) int {
+	start := 0
+	if len(text) > 0 && text[0] == '-' {
+		start++
+	}
+	n := skipDigits(text, start)
+	if n == start || text[start] == '0' && n > start+1 {
+		return 0
+	}
+	if n < len(text) && text[n] == '.' {
+		start = n + 1
+		n = skipDigits(text, start)
+	}
+	if n > start && n < len(text) && text[n]|0x20 == 'e' {
+		if start = n + 1; start < len(text) && (text[start] == '+' || text[start] == '-') {
+			start++
+		}
+		n = skipDigits(text, start)
+	}
+	if n == start {
+		return 0
+	}
+	return n
+}
+
+func skipDigits(text []byte, n int) int {
+	for n < len(text) && text[n]-'0' <= 9 {
+		n++
+	}
+	return n
+}

@@ -1,0 +1,182 @@
+// Package gateway is the guard of package idemhttp around a reverse proxy.
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"syscall"
+	"time"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/internal/config"
+	"github.com/idem/idem/internal/storeurl"
+)
+
+// Gateway is a running gateway.
+type Gateway struct {
+	config *config.Config
+	log    *slog.Logger
+	store  storeurl.Store
+	engine *idem.Engine
+	proxy  *proxy
+	health *http.ServeMux
+
+	main, admin listener
+	failed      chan error
+}
+
+type listener struct {
+	socket net.Listener
+	server *http.Server
+}
+
+// Start listens and serves. Nothing is left open after an error.
+func Start(ctx context.Context, c *config.Config, log *slog.Logger) (_ *Gateway, err error) {
+	g := &Gateway{config: c, log: log, failed: make(chan error, 2)}
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, g.close(ctx))
+		}
+	}()
+	certificates, err := loadTLS(c)
+	if err != nil {
+		return nil, err
+	}
+	// The ports come before the store, so that a failed start creates no file.
+	if g.main.socket, err = listen(ctx, c.Listen, "--listen"); err != nil {
+		return nil, err
+	}
+	if c.AdminListen != "" {
+		if g.admin.socket, err = listen(ctx, c.AdminListen, "--admin-listen, or --admin-listen off"); err != nil {
+			return nil, err
+		}
+	}
+	store, err := c.Store.Open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	g.store = store
+	options := c.Engine
+	options.Logger = log
+	if g.engine, err = idem.New(store, options); err != nil {
+		return nil, err
+	}
+	g.proxy = newProxy(c, certificates.upstream, log)
+	handler, err := g.handler()
+	if err != nil {
+		return nil, err
+	}
+
+	g.main.server = g.newServer(handler)
+	g.main.server.TLSConfig = certificates.listener
+	g.serve(g.main)
+	admin := "off"
+	if g.admin.socket != nil {
+		g.admin.server, admin = g.newServer(g.adminHandler()), g.admin.socket.Addr().String()
+		g.serve(g.admin)
+	}
+	for _, warning := range c.Warnings {
+		log.Warn(warning)
+	}
+	log.Info("listening", "url", g.URL(), "upstream", c.Upstream.String(), "store", c.Store.Name, "admin", admin, "routes", len(c.Routes))
+	return g, nil
+}
+
+// Check finds the faults that Start would, apart from those of the ports and the store.
+func Check(c *config.Config) error {
+	_, err := loadTLS(c)
+	return err
+}
+
+func listen(ctx context.Context, address, remedy string) (net.Listener, error) {
+	socket, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
+	if errors.Is(err, syscall.EADDRINUSE) {
+		return nil, fmt.Errorf("cannot listen on %s: address already in use. Stop the program that has the port, or choose another with %s", address, remedy)
+	}
+	return socket, err
+}
+
+func (g *Gateway) newServer(handler http.Handler) *http.Server {
+	var protocols http.Protocols
+	protocols.SetHTTP1(true)
+	protocols.SetHTTP2(true)
+	protocols.SetUnencryptedHTTP2(true)
+	return &http.Server{
+		Handler:           handler,
+		Protocols:         &protocols,
+		ReadHeaderTimeout: 30 * time.Second,
+		// Longer than load balancers keep a connection, so that they close it and not we.
+		IdleTimeout: 11 * time.Minute,
+		ErrorLog:    slog.NewLogLogger(g.log.Handler(), slog.LevelWarn),
+	}
+}
+
+func (g *Gateway) serve(l listener) {
+	serve := l.server.Serve
+	if l.server.TLSConfig != nil {
+		serve = func(socket net.Listener) error { return l.server.ServeTLS(socket, "", "") }
+	}
+	go func() { g.failed <- serve(l.socket) }()
+}
+
+// URL returns where clients connect.
+func (g *Gateway) URL() string {
+	if g.config.TLSCert != "" {
+		return "https://" + g.main.socket.Addr().String()
+	}
+	return "http://" + g.main.socket.Addr().String()
+}
+
+// Run serves until ctx ends or a listener fails, and then stops as Stop does.
+func (g *Gateway) Run(ctx context.Context) (err error) {
+	select {
+	case <-ctx.Done():
+	case err = <-g.failed:
+	}
+	return errors.Join(err, g.Stop(context.WithoutCancel(ctx)))
+}
+
+// Stop takes no new requests, and gives those under way the shutdown timeout to
+// finish and be recorded. It fails if a record is left unfinished.
+func (g *Gateway) Stop(ctx context.Context) error {
+	g.log.Info("stopping", "timeout", g.config.ShutdownTimeout.String())
+	ctx, cancel := context.WithTimeout(ctx, g.config.ShutdownTimeout)
+	defer cancel()
+	drained := make(chan error, 1)
+	go func() { drained <- g.main.server.Shutdown(ctx) }()
+	err := g.engine.Shutdown(ctx)
+	g.proxy.endStreams()
+	if <-drained != nil {
+		g.log.Warn("the shutdown timeout has passed: closing the connections that are still in use")
+	}
+	if err = errors.Join(err, g.close(ctx)); err == nil {
+		g.log.Info("stopped")
+	}
+	return err
+}
+
+func (g *Gateway) close(ctx context.Context) (err error) {
+	for _, l := range []listener{g.main, g.admin} {
+		// These fail only when closed already.
+		if l.server != nil {
+			_ = l.server.Close()
+		}
+		if l.socket != nil {
+			_ = l.socket.Close()
+		}
+	}
+	if g.proxy != nil {
+		g.proxy.close()
+	}
+	if g.engine != nil {
+		err = g.engine.Shutdown(ctx)
+	}
+	if g.store != nil {
+		err = errors.Join(err, g.store.Close())
+	}
+	return err
+}

@@ -1,0 +1,172 @@
+package gateway
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/http/httputil"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/internal/config"
+	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem/internal/upstream"
+)
+
+// proxy forwards protected requests through a client that never sends one
+// twice, and all others through net/http's, which streams both ways.
+type proxy struct {
+	protected, passing httputil.ReverseProxy
+
+	once      *upstream.Client
+	transport *http.Transport
+	log       *slog.Logger
+	refuse    func(http.ResponseWriter, *http.Request, *idem.Error)
+
+	stopping   context.Context
+	endStreams context.CancelFunc
+}
+
+func newProxy(c *config.Config, tlsConfig *tls.Config, log *slog.Logger) *proxy {
+	p := &proxy{log: log, once: upstream.New(c.Upstream, tlsConfig)}
+	p.stopping, p.endStreams = context.WithCancel(context.Background())
+	// HTTP/1 only: the HTTP/2 client sends some requests again that may have run.
+	var protocols http.Protocols
+	protocols.SetHTTP1(true)
+	p.transport = &http.Transport{
+		DialContext:           (&net.Dialer{Timeout: upstream.DialTimeout}).DialContext,
+		TLSClientConfig:       tlsConfig,
+		TLSHandshakeTimeout:   upstream.DialTimeout,
+		Protocols:             &protocols,
+		MaxIdleConnsPerHost:   upstream.MaxIdle,
+		IdleConnTimeout:       time.Second,
+		ExpectContinueTimeout: time.Second,
+		DisableCompression:    true,
+	}
+	p.protected = httputil.ReverseProxy{
+		Rewrite:      newRewriter(c).rewrite,
+		Transport:    p.once,
+		BufferPool:   new(copyBuffers),
+		ErrorHandler: p.protectedFailed,
+		ErrorLog:     slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+	}
+	p.passing = p.protected
+	p.passing.Transport = roundTripFunc(p.pass)
+	p.passing.ErrorHandler = p.passingFailed
+	p.passing.FlushInterval = 50 * time.Millisecond // bodies of unknown length are flushed at once
+	return p
+}
+
+func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	// A response that has no type upstream must not be given a guessed one.
+	w.Header()["Content-Type"] = nil
+	if idem.Attempt(r.Context()) > 0 {
+		p.protected.ServeHTTP(w, r)
+		return
+	}
+	if r.ContentLength != 0 {
+		_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 has it anyway
+	}
+	p.passing.ServeHTTP(w, r)
+}
+
+func (p *proxy) close() {
+	p.endStreams()
+	p.once.Close()
+	p.transport.CloseIdleConnections()
+}
+
+func (p *proxy) pass(r *http.Request) (*http.Response, error) {
+	// Under these names the transport would send the request again on its own.
+	for _, name := range []string{"Idempotency-Key", "X-Idempotency-Key"} {
+		if values, found := r.Header[name]; found {
+			delete(r.Header, name)
+			r.Header[strings.ToLower(name)] = values
+		}
+	}
+	var connected atomic.Bool
+	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
+	response, err := p.transport.RoundTrip(r.WithContext(httptrace.WithClientTrace(r.Context(), trace)))
+	switch {
+	case err != nil && !connected.Load():
+		return nil, errors.Join(upstream.ErrNotSent, err)
+	case err != nil:
+		return nil, err
+	}
+	delete(response.Header, httpcore.ReleaseHeader)
+	if httpcore.IsEventStream(response.Header.Get("Content-Type")) && r.Method == http.MethodGet {
+		// A subscription never ends by itself, and its client will reconnect.
+		body := response.Body
+		response.Body = &subscription{body, context.AfterFunc(p.stopping, func() { _ = body.Close() })}
+	}
+	return response, nil
+}
+
+type subscription struct {
+	io.ReadCloser
+	unwatch func() bool
+}
+
+func (s *subscription) Close() error {
+	s.unwatch()
+	return s.ReadCloser.Close()
+}
+
+func (p *proxy) protectedFailed(w http.ResponseWriter, r *http.Request, err error) {
+	p.logFailure(r, err)
+	if !errors.Is(err, upstream.ErrNotSent) {
+		panic(http.ErrAbortHandler) // the guard leaves the record unknown, and answers
+	}
+	idem.MarkRetryable(r.Context())
+	p.refuse(w, r, errUnreachable())
+}
+
+func (p *proxy) passingFailed(w http.ResponseWriter, r *http.Request, err error) {
+	if r.Context().Err() == nil {
+		p.logFailure(r, err)
+	}
+	refusal := errUnreachable()
+	switch {
+	case errors.Is(err, upstream.ErrNotSent):
+	case httpcore.IsSafe(r.Method):
+		refusal = idem.RetryLater(idem.ErrUpstreamUnavailable, "The service behind this gateway did not answer.", nil)
+	default:
+		refusal = &idem.Error{Code: idem.ErrOutcomeUnknown, Err: err, Detail: "The service behind this gateway did not answer, and the " +
+			"request may or may not have run. No key protected it, so sending it again could run it twice."}
+	}
+	p.refuse(w, r, refusal)
+}
+
+func errUnreachable() *idem.Error {
+	return idem.RetryLater(idem.ErrUpstreamUnavailable, "The service behind this gateway could not be reached, and the request was not sent.", nil)
+}
+
+// logFailure leaves out the query, which may hold secrets.
+func (p *proxy) logFailure(r *http.Request, err error) {
+	p.log.Warn("the upstream failed", "method", r.Method, "path", r.URL.Path, "error", err)
+}
+
+type roundTripFunc func(*http.Request) (*http.Response, error)
+
+func (f roundTripFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+type copyBuffers struct{ pool sync.Pool }
+
+type copyBuffer = [32 << 10]byte
+
+func (b *copyBuffers) Get() []byte {
+	if buffer, ok := b.pool.Get().(*copyBuffer); ok {
+		return buffer[:]
+	}
+	return new(copyBuffer)[:]
+}
+
+func (b *copyBuffers) Put(buffer []byte) { b.pool.Put((*copyBuffer)(buffer)) }

@@ -1,0 +1,73 @@
+package httpcore
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/idem/idem"
+)
+
+const maxKeySize = 255
+
+// parseKey reads the lines of the key header, of which there is at least one.
+func (c *Core) parseKey(lines []string) (key string, _ error) {
+	for i, line := range lines {
+		spelled, err := spellKey(line)
+		if err == nil && i > 0 && spelled != key {
+			err = errors.New("is there twice, with different keys")
+		}
+		if err != nil {
+			return "", &idem.Error{Code: idem.ErrKeyInvalid, Detail: fmt.Sprintf(
+				"The %s header %v. Send one key of 1 to %d printable ASCII characters, such as a UUID.", c.options.KeyHeader, err, maxKeySize)}
+		}
+		key = spelled
+	}
+	return key, nil
+}
+
+func spellKey(line string) (string, error) {
+	key := trimSpace(line)
+	for i := range len(key) {
+		if key[i]-' ' > '~'-' ' {
+			return "", fmt.Errorf("has byte 0x%02X at position %d", key[i], i+1)
+		}
+	}
+	if key != "" && key[0] == '"' {
+		var ok bool
+		if key, ok = unquote(key); !ok {
+			return "", errors.New("starts with a quote but is not one quoted string")
+		}
+	}
+	switch {
+	case trimSpace(key) == "":
+		return "", errors.New("is blank")
+	case len(key) > maxKeySize:
+		return "", fmt.Errorf("has %d characters", len(key))
+	}
+	return key, nil
+}
+
+func trimSpace(text string) string {
+	if text != "" && text[0] > ' ' && text[len(text)-1] > ' ' {
+		return text
+	}
+	return strings.Trim(text, " \t")
+}
+
+// unquote reads a string of RFC 8941, in which only a quote and a backslash are escaped.
+func unquote(quoted string) (string, bool) {
+	text := make([]byte, 0, len(quoted))
+	for i := 1; i < len(quoted); i++ {
+		switch quoted[i] {
+		case '"':
+			return string(text), i == len(quoted)-1
+		case '\\':
+			if i++; i == len(quoted) || quoted[i] != '"' && quoted[i] != '\\' {
+				return "", false
+			}
+		}
+		text = append(text, quoted[i])
+	}
+	return "", false
+}

@@ -1,0 +1,112 @@
+package httpcore
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"net/http"
+	"slices"
+
+	"github.com/idem/idem/internal/fingerprint"
+)
+
+// Response and Outcome are those of package idemhttp, which documents them.
+type Response struct {
+	Status int
+	Header http.Header
+	Body   []byte
+}
+
+// Outcome is what a response means for its record.
+type Outcome int
+
+// The outcomes.
+const (
+	ByStatus Outcome = iota
+	Store
+	Release
+	Unknown
+	// failed is a server error, which the failure policy stores or releases.
+	failed
+)
+
+func (x *Exchange) outcome() Outcome {
+	if judge := x.core.options.Outcome; judge != nil {
+		if outcome := judge(x.response()); outcome > ByStatus && outcome <= Unknown {
+			return outcome
+		}
+	}
+	switch x.status {
+	case http.StatusUnauthorized, http.StatusForbidden, http.StatusRequestTimeout, http.StatusTooEarly, http.StatusTooManyRequests:
+		return Release
+	case http.StatusBadGateway, http.StatusGatewayTimeout:
+		return Unknown
+	case http.StatusServiceUnavailable:
+		if values, _ := valuesOf(x.Fields, "Retry-After"); first(values) != "" {
+			return Release
+		}
+	}
+	if x.status >= http.StatusInternalServerError {
+		return failed
+	}
+	return Store
+}
+
+func (x *Exchange) apply(outcome Outcome, result []byte) error {
+	run := x.Run
+	switch {
+	case run.Retryable():
+		run.Release()
+	case outcome == Store:
+		return run.Complete(result)
+	case outcome == failed:
+		return run.Fail(result)
+	case outcome == Unknown:
+		_ = run.Abandon(fmt.Errorf("the response, with status %d, does not say whether the work happened", x.status)) // it is passed on
+	case run.Interrupted() != nil: // the status may be an echo of the cancellation, which never frees the key
+		return run.Abandon(run.Interrupted())
+	default:
+		run.Release()
+	}
+	return nil
+}
+
+// response gives the outcome function a body that it can read and keep.
+func (x *Exchange) response() Response {
+	response := Response{Status: x.status, Header: x.header()}
+	if x.overflow {
+		return response
+	}
+	if body, err := decompress(bytes.NewReader(x.Recorded()), codings(response.Header["Content-Encoding"])); err == nil {
+		defer body.Close()
+		if plain, err := io.ReadAll(io.LimitReader(body, maxResponseLimit)); err == nil {
+			response.Body = plain
+		}
+	}
+	return response
+}
+
+// OutcomeByCode judges a response by a code in its JSON body or in a header.
+func OutcomeByCode(from string, release, unknown []string) (func(Response) Outcome, error) {
+	source, err := ParseSource(from)
+	if err != nil || source.kind != "json" && source.kind != "header" {
+		return nil, fmt.Errorf("%q is not a place for an outcome code: write json:PATH or header:NAME", from)
+	}
+	if i := slices.IndexFunc(release, func(code string) bool { return slices.Contains(unknown, code) }); i >= 0 {
+		return nil, fmt.Errorf("the code %q is listed both to release and as unknown", release[i])
+	}
+	return func(response Response) Outcome {
+		codes := response.Header[source.name]
+		if source.kind == "json" {
+			codes = source.path.Values(fingerprint.Body{Bytes: response.Body})
+		}
+		switch {
+		case slices.ContainsFunc(codes, func(code string) bool { return slices.Contains(unknown, code) }):
+			return Unknown
+		// With several codes, as for a batch, one that is not listed may stand for work that happened.
+		case len(codes) > 0 && !slices.ContainsFunc(codes, func(code string) bool { return !slices.Contains(release, code) }):
+			return Release
+		}
+		return ByStatus
+	}, nil
+}

@@ -1,0 +1,54 @@
+package httpcore
+
+import (
+	"net/http"
+	"strings"
+)
+
+// IsSafe reports whether requests with this method always pass.
+func IsSafe(method string) bool {
+	switch method {
+	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodConnect:
+		return true
+	}
+	return false
+}
+
+// isUpgrade reports whether a request asks to leave HTTP. An offer of h2c does
+// not: some clients, Java's among them, add it to ordinary requests.
+func isUpgrade(req Request) bool {
+	protocols := req.Header("Upgrade")
+	return len(protocols) > 0 && !HasToken(protocols, "h2c") && HasToken(req.Header("Connection"), "upgrade")
+}
+
+// HasToken reports whether a comma-separated header holds token, in any case.
+func HasToken(lines []string, token string) bool {
+	for _, line := range lines {
+		for item := range strings.SplitSeq(line, ",") {
+			if strings.EqualFold(strings.TrimSpace(item), token) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// BodyAllowed reports whether a response with this status can have a body.
+func BodyAllowed(status int) bool {
+	return status != http.StatusNoContent && status != http.StatusNotModified
+}
+
+// IsEventStream reports whether a Content-Type is that of server-sent events.
+func IsEventStream(contentType string) bool {
+	const eventStream = "text/event-stream"
+	return len(contentType) >= len(eventStream) && strings.EqualFold(contentType[:len(eventStream)], eventStream)
+}
+
+// RawPath returns the path as the client sent it. URL.Path is not that: behind
+// http.StripPrefix it is the same for /v1/pay and /v2/pay.
+func RawPath(r *http.Request) string {
+	if path, _, _ := strings.Cut(r.RequestURI, "?"); strings.HasPrefix(path, "/") {
+		return path
+	}
+	return r.URL.EscapedPath()
+}

@@ -1,0 +1,147 @@
+package httpcore
+
+import (
+	"errors"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/internal/budget"
+)
+
+// A response may overdraw the buffer budget, since its work has already run.
+// Past this multiple, keeping the process alive matters more than the replay.
+const responseOverdraft = 4
+
+// recording is the handler's response on its way into the store.
+type recording struct {
+	// Outer holds the headers that were set before the handler ran. The adapter fills it.
+	Outer []Field
+	// Fields holds the headers as they were when the status was written.
+	Fields []Field
+
+	status   int
+	encoded  buffer
+	bodyAt   int
+	size     int64
+	declared int64 // the Content-Length, or -1
+	overflow bool
+}
+
+func (r *recording) reset(memory *budget.Budget) {
+	r.encoded.reset(memory)
+	clear(r.Outer)
+	clear(r.Fields)
+	*r = recording{Outer: r.Outer[:0], Fields: r.Fields[:0], encoded: r.encoded}
+}
+
+// RecordHead takes the status and headers, and removes the release header. It
+// reports whether the response is an event stream, which cannot wait.
+func (x *Exchange) RecordHead(status int, header http.Header) (stream bool) {
+	x.status, x.declared = status, -1
+	for name, values := range header {
+		switch value := first(values); {
+		case isNamed(name, ReleaseHeader):
+			x.noteRelease(values)
+			delete(header, name)
+			continue
+		case name == "Content-Length" && BodyAllowed(status):
+			if size, err := strconv.ParseUint(value, 10, 63); err == nil {
+				x.declared = int64(size)
+			}
+		case name == "Content-Type":
+			stream = IsEventStream(value)
+		}
+		x.Fields = append(x.Fields, Field{name, values})
+	}
+	x.encoded.data = x.core.appendHead(x.encoded.data[:0], status, x.Fields, x.Outer)
+	x.bodyAt = len(x.encoded.data)
+	return stream
+}
+
+func isNamed(name, want string) bool { return len(name) == len(want) && strings.EqualFold(name, want) }
+
+func (x *Exchange) noteRelease(values []string) {
+	if HasToken(values, "true") {
+		idem.MarkRetryable(x.Run.Context())
+	}
+}
+
+// Status returns the recorded status, or 0.
+func (x *Exchange) Status() int { return x.status }
+
+// Missing returns how many bytes the Content-Length still promises, or -1 if there is none.
+func (x *Exchange) Missing() int64 {
+	if x.declared < 0 {
+		return -1
+	}
+	return x.declared - x.size
+}
+
+// RecordBody takes the next part of the body. Once the body is too large to
+// store it reports false, and the adapter must send Recorded and the rest itself.
+func (x *Exchange) RecordBody(part []byte) bool {
+	x.size += int64(len(part))
+	limit, memory := x.core.options.MaxResponseBytes, &x.core.memory
+	x.overflow = x.overflow || x.size > limit || x.declared > limit
+	if needed := len(x.encoded.data) + len(part); !x.overflow && needed > cap(x.encoded.data) {
+		capacity := x.bodyAt + int(min(2*x.size, limit))
+		if x.declared >= 0 {
+			capacity = x.bodyAt + int(x.declared)
+		}
+		x.overflow = !x.encoded.grow(max(capacity, needed, 1<<10), memory, responseOverdraft*memory.Limit)
+	}
+	if !x.overflow {
+		x.encoded.data = append(x.encoded.data, part...)
+	}
+	return !x.overflow
+}
+
+// Recorded returns the body as far as it has been kept.
+func (x *Exchange) Recorded() []byte {
+	if x.overflow {
+		return x.encoded.data[x.bodyAt:]
+	}
+	return x.encoded.data[x.bodyAt : x.bodyAt+int(x.size)]
+}
+
+// Settle records the outcome of a handler that has returned. piecemeal says
+// that it was sending its body bit by bit. After an error the caller must get
+// that refusal, or a broken connection, and not the end of the response.
+func (x *Exchange) Settle(trailers []Field, piecemeal bool) error {
+	if x.Missing() > 0 {
+		return x.Run.Abandon(errors.New("the response was shorter than its Content-Length"))
+	}
+	if piecemeal && x.declared < 0 {
+		// A handler that stops when told to ends its body cleanly, however little of it there is.
+		if cause := x.Run.Interrupted(); cause != nil {
+			return x.Run.Abandon(cause)
+		}
+	}
+	for _, trailer := range trailers {
+		if isNamed(trailer.Name, ReleaseHeader) {
+			x.noteRelease(trailer.Values)
+		}
+	}
+	var result []byte
+	if x.overflow {
+		result = appendNotStored(nil, x.status, x.header())
+	} else {
+		x.encoded.data = x.core.appendTrailers(x.encoded.data, trailers)
+		result = x.encoded.data
+	}
+	err := x.apply(x.outcome(), result)
+	if err == nil {
+		x.trace("executed", x.status)
+	}
+	return err
+}
+
+func (x *Exchange) header() http.Header {
+	header := make(http.Header, len(x.Fields))
+	for _, field := range x.Fields {
+		header[field.Name] = field.Values
+	}
+	return header
+}

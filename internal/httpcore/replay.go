@@ -1,0 +1,89 @@
+package httpcore
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/idem/idem"
+)
+
+// ErrCutOff says that a response was started and cannot be finished, so the
+// adapter must break the connection.
+var ErrCutOff = errors.New("the response was cut off")
+
+// notStored is the cause of a result-not-stored refusal.
+type notStored struct {
+	status   int
+	location string
+}
+
+func (n notStored) Error() string { return fmt.Sprintf("the first response had status %d", n.status) }
+
+// Replay writes the stored response. An error other than ErrCutOff is a
+// refusal, and nothing has been written.
+func (x *Exchange) Replay(w http.ResponseWriter) error {
+	stored, ok := decodeResponse(x.result)
+	switch {
+	case !ok:
+		return idem.RetryLater(idem.ErrStoreUnavailable, "The stored response has a format that this release cannot read. Nothing was run.", nil)
+	case stored.notStored:
+		return &idem.Error{Code: idem.ErrResultNotStored, Err: notStored{stored.status, stored.location}, Detail: fmt.Sprintf(
+			"This request was completed with status %d, but its response was too large to keep. Do not send it again: look the result up.", stored.status)}
+	}
+	x.trace("replayed", stored.status)
+	header := w.Header()
+	values := applyFields(header, stored.headers, append(make([]string, 0, 4), "true"))
+	header[ReplayedHeader] = values[:1:1]
+	if stored.status >= http.StatusBadRequest {
+		header[ShouldRetryHeader] = []string{"false"}
+	}
+	var trailers http.Header
+	if len(stored.trailers) > 0 {
+		trailers = http.Header{}
+		applyFields(trailers, stored.trailers, nil)
+		header["Trailer"] = slices.Sorted(maps.Keys(trailers))
+	}
+
+	// A failed write means that the client has gone, and it can ask again.
+	if plain := x.plainBody(header, stored); plain != nil {
+		defer plain.Close()
+		w.WriteHeader(stored.status)
+		if _, err := io.Copy(w, plain); err != nil {
+			return ErrCutOff
+		}
+	} else if w.WriteHeader(stored.status); len(stored.body) > 0 {
+		_, _ = w.Write(stored.body)
+	}
+	maps.Copy(header, trailers)
+	return nil
+}
+
+// plainBody returns the body unpacked, if it was compressed for the first
+// client in a way that this one did not ask for.
+func (x *Exchange) plainBody(header http.Header, stored storedResponse) io.ReadCloser {
+	const name = "Content-Encoding"
+	if !bytes.Contains(stored.headers, []byte(name)) || len(stored.body) == 0 {
+		return nil
+	}
+	applied, accepted := codings(header[name]), x.req.Header("Accept-Encoding")
+	if !slices.ContainsFunc(applied, func(coding string) bool { return !accepts(accepted, coding) }) {
+		return nil
+	}
+	plain, err := decompress(bytes.NewReader(stored.body), applied)
+	if err != nil {
+		return nil // the bytes as they are, under their true label, are the best there is
+	}
+	for _, name := range []string{name, "Content-Length", "Content-Md5", "Content-Digest", "Repr-Digest", "Digest"} {
+		delete(header, name)
+	}
+	if tag := header.Get("Etag"); strings.HasPrefix(tag, `"`) {
+		header.Set("Etag", "W/"+tag)
+	}
+	return plain
+}

@@ -1,0 +1,105 @@
+package httpcore
+
+import (
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/idem/idem/internal/fingerprint"
+)
+
+// Source names a place in a request that a value is taken from.
+type Source struct {
+	kind, name string
+	path       fingerprint.JSONPath
+}
+
+// ParseSource reads a source such as "header:X-Account-Id" or "json:order.id".
+func ParseSource(text string) (Source, error) {
+	kind, name, _ := strings.Cut(text, ":")
+	s := Source{kind: strings.ToLower(strings.TrimSpace(kind)), name: strings.TrimSpace(name)}
+	valid := s.name != ""
+	switch s.kind {
+	case "header":
+		valid, s.name = isToken(s.name), http.CanonicalHeaderKey(s.name)
+	case "json":
+		valid, s.path = !slices.Contains(strings.Split(s.name, "."), ""), fingerprint.NewJSONPath(s.name)
+	case "tls":
+		valid = s.name == "client-certificate"
+	case "query", "cookie", "path", "form":
+	default:
+		valid = false
+	}
+	if !valid {
+		return s, fmt.Errorf("%q is not a source: write header:NAME, query:NAME, cookie:NAME, path:NAME, form:NAME, json:a.b or tls:client-certificate", text)
+	}
+	return s, nil
+}
+
+// ParseSources reads a list of sources.
+func ParseSources(texts []string) (sources []Source, err error) {
+	sources = make([]Source, len(texts))
+	for i, text := range texts {
+		if sources[i], err = ParseSource(text); err != nil {
+			return nil, err
+		}
+	}
+	return sources, nil
+}
+
+func (s Source) String() string { return s.kind + ":" + s.name }
+
+// PathName returns the wildcard that a path source reads, or "" for other sources.
+func (s Source) PathName() string {
+	if s.kind != "path" {
+		return ""
+	}
+	return s.name
+}
+
+func (s *Source) values(req Request, body fingerprint.Body) []string {
+	switch s.kind {
+	case "header":
+		if s.name == "Host" {
+			return []string{req.Host()}
+		}
+		return req.Header(s.name)
+	case "tls":
+		if certificate := req.ClientCertificate(); certificate != nil {
+			return []string{string(certificate)}
+		}
+		return nil
+	case "cookie":
+		return cookieValues(req.Header("Cookie"), s.name)
+	case "path":
+		return []string{req.PathValue(s.name)}
+	case "query":
+		_, query := req.Target()
+		return fingerprint.QueryValues(query, s.name)
+	case "form":
+		return fingerprint.FormValues(body, first(req.Header("Content-Type")), s.name)
+	default:
+		return s.path.Values(body)
+	}
+}
+
+// cookieValues does not use net/http's parser, which drops the values that it
+// dislikes: a caller with such a session cookie would count as anonymous.
+func cookieValues(lines []string, name string) (values []string) {
+	for _, line := range lines {
+		for pair := range strings.SplitSeq(line, ";") {
+			if key, value, _ := strings.Cut(pair, "="); strings.TrimSpace(key) == name {
+				values = append(values, strings.TrimSpace(value))
+			}
+		}
+	}
+	return values
+}
+
+func first(values []string) string {
+	if len(values) == 0 {
+		return ""
+	}
+	return values[0]
+}

@@ -1,0 +1,164 @@
+package httpcore
+
+import (
+	"encoding/binary"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/idem/idem/internal/wire"
+)
+
+// A stored response is laid out as docs/storage.md describes. The body comes
+// before the trailers, so that a handler's writes go straight into the result.
+const (
+	resultResponse  = 16
+	resultNotStored = 17
+
+	// The head has the kind, the status, and the sizes of the headers and the trailers.
+	headerSizeAt  = 3
+	trailerSizeAt = 7
+	headSize      = 11
+)
+
+// Field is one header, with all its values.
+type Field struct {
+	Name   string
+	Values []string
+}
+
+// Snapshot appends the fields of a header as they are now.
+func Snapshot(dst []Field, header http.Header) []Field {
+	if len(header) == 0 {
+		return dst
+	}
+	for name, values := range header {
+		dst = append(dst, Field{name, values})
+	}
+	return dst
+}
+
+func valuesOf(fields []Field, name string) (values []string, found bool) {
+	for i := range fields {
+		if fields[i].Name == name {
+			return fields[i].Values, true
+		}
+	}
+	return nil, false
+}
+
+// appendHead encodes what the handler changed in the headers that outer
+// middleware had set, so that a replay can do the same to the new ones.
+func (c *Core) appendHead(dst []byte, status int, fields, outer []Field) []byte {
+	dst = binary.BigEndian.AppendUint16(append(dst, resultResponse), uint16(status))
+	dst = append(dst, make([]byte, headSize-headerSizeAt)...)
+	hopByHop, _ := valuesOf(fields, "Connection")
+	for _, field := range fields {
+		before, _ := valuesOf(outer, field.Name)
+		switch {
+		case !c.stores(field.Name) || HasToken(hopByHop, field.Name):
+		case len(before) == 0 || len(field.Values) < len(before) || !slices.Equal(field.Values[:len(before)], before):
+			dst = appendField(dst, field.Name, field.Values, false)
+		case len(field.Values) > len(before):
+			dst = appendField(dst, field.Name, field.Values[len(before):], true)
+		}
+	}
+	for _, field := range outer {
+		if _, kept := valuesOf(fields, field.Name); !kept && c.stores(field.Name) {
+			dst = appendField(dst, field.Name, nil, false)
+		}
+	}
+	binary.BigEndian.PutUint32(dst[headerSizeAt:], uint32(len(dst)-headSize))
+	return dst
+}
+
+func (c *Core) stores(name string) bool {
+	switch http.CanonicalHeaderKey(name) {
+	case "Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Connection", "Te", "Trailer",
+		"Transfer-Encoding", "Upgrade", "Date", ReleaseHeader:
+		return false
+	case "Set-Cookie", "Set-Cookie2":
+		return c.options.StoreCookies
+	}
+	return !strings.HasPrefix(name, http.TrailerPrefix)
+}
+
+func appendField(dst []byte, name string, values []string, adds bool) []byte {
+	count := uint64(len(values)) << 1
+	if adds {
+		count |= 1
+	}
+	dst = wire.AppendUint(wire.Append(dst, name), count)
+	for _, value := range values {
+		dst = wire.Append(dst, value)
+	}
+	return dst
+}
+
+func (c *Core) appendTrailers(result []byte, trailers []Field) []byte {
+	start := len(result)
+	for _, field := range trailers {
+		if c.stores(field.Name) {
+			result = appendField(result, field.Name, field.Values, false)
+		}
+	}
+	binary.BigEndian.PutUint32(result[trailerSizeAt:], uint32(len(result)-start))
+	return result
+}
+
+func appendNotStored(dst []byte, status int, header http.Header) []byte {
+	dst = binary.BigEndian.AppendUint16(append(dst, resultNotStored), uint16(status))
+	return append(dst, header.Get("Location")...)
+}
+
+// storedResponse holds slices of a result.
+type storedResponse struct {
+	status                  int
+	headers, body, trailers []byte
+	notStored               bool
+	location                string // if notStored
+}
+
+func decodeResponse(result []byte) (r storedResponse, ok bool) {
+	if len(result) < headerSizeAt {
+		return r, false
+	}
+	r.status = int(binary.BigEndian.Uint16(result[1:]))
+	if result[0] == resultNotStored {
+		r.notStored, r.location = true, string(result[headerSizeAt:])
+		return r, true
+	}
+	if result[0] != resultResponse || len(result) < headSize || r.status < 200 || r.status > 999 {
+		return r, false
+	}
+	bodyAt := headSize + int64(binary.BigEndian.Uint32(result[headerSizeAt:]))
+	trailersAt := int64(len(result)) - int64(binary.BigEndian.Uint32(result[trailerSizeAt:]))
+	if bodyAt > trailersAt {
+		return r, false
+	}
+	r.headers, r.body, r.trailers = result[headSize:bodyAt], result[bodyAt:trailersAt], result[trailersAt:]
+	return r, true
+}
+
+// applyFields decodes fields into header. All their text shares one allocation,
+// and their values go into spare, which it returns.
+func applyFields(header http.Header, block []byte, spare []string) []string {
+	text, reader := string(block), wire.NewReader(block)
+	next := func() string {
+		size := len(reader.Bytes())
+		end := len(text) - len(reader.Rest())
+		return text[end-size : end]
+	}
+	for len(reader.Rest()) > 0 {
+		name, count, start := next(), reader.Uint(), len(spare)
+		for i := uint64(0); i < count>>1 && reader.OK(); i++ {
+			spare = append(spare, next())
+		}
+		if values := slices.Clip(spare[start:]); count&1 == 0 {
+			header[name] = values
+		} else {
+			header[name] = append(slices.Clip(header[name]), values...)
+		}
+	}
+	return spare
+}

@@ -1,0 +1,69 @@
+// Package wire holds the primitives of idem's stored formats: unsigned varints
+// and length-prefixed byte strings.
+package wire
+
+import "encoding/binary"
+
+// AppendUint appends n as an unsigned varint.
+func AppendUint(dst []byte, n uint64) []byte { return binary.AppendUvarint(dst, n) }
+
+// Append appends text behind its length, so that neighbours cannot run together.
+func Append[T string | []byte](dst []byte, text T) []byte {
+	return append(binary.AppendUvarint(dst, uint64(len(text))), text...)
+}
+
+// Reader takes values off the front of a byte string. After the first value
+// that does not fit, every method returns zero and OK reports false.
+type Reader struct {
+	rest   []byte
+	failed bool
+}
+
+// NewReader reads from data, and returns slices of it.
+func NewReader(data []byte) Reader { return Reader{rest: data} }
+
+// OK reports whether every value so far was complete.
+func (r *Reader) OK() bool { return !r.failed }
+
+// Rest returns what has not been read.
+func (r *Reader) Rest() []byte { return r.rest }
+
+// Uint reads what AppendUint wrote.
+func (r *Reader) Uint() uint64 {
+	n, size := binary.Uvarint(r.rest)
+	if size <= 0 {
+		r.fail()
+		return 0
+	}
+	r.rest = r.rest[size:]
+	return n
+}
+
+// Count reads the length of a list whose items take at least a byte each.
+func (r *Reader) Count() int {
+	n := r.Uint()
+	if n > uint64(len(r.rest)) {
+		r.fail()
+		return 0
+	}
+	return int(n)
+}
+
+// Fixed reads the next n bytes.
+func (r *Reader) Fixed(n int) []byte {
+	if n > len(r.rest) {
+		r.fail()
+		return nil
+	}
+	head := r.rest[:n:n]
+	r.rest = r.rest[n:]
+	return head
+}
+
+// Bytes reads what Append wrote.
+func (r *Reader) Bytes() []byte { return r.Fixed(r.Count()) }
+
+// Text reads what Append wrote, as a copy.
+func (r *Reader) Text() string { return string(r.Bytes()) }
+
+func (r *Reader) fail() { r.rest, r.failed = nil, true }

@@ -1,0 +1,161 @@
+package idem
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// runTable holds every Run whose record the engine has yet to finish.
+type runTable [32]runShard
+
+type runShard struct {
+	mu   sync.Mutex
+	runs []*Run
+	_    [32]byte // a cache line each
+}
+
+func (t *runTable) shard(run *Run) *runShard { return &t[int(run.lease.ID[0])%len(t)] }
+
+func (t *runTable) add(run *Run) {
+	shard := t.shard(run)
+	shard.mu.Lock()
+	run.slot = len(shard.runs)
+	shard.runs = append(shard.runs, run)
+	shard.mu.Unlock()
+}
+
+func (t *runTable) remove(run *Run) {
+	shard := t.shard(run)
+	shard.mu.Lock()
+	last := len(shard.runs) - 1
+	moved := shard.runs[last]
+	shard.runs[run.slot], moved.slot = moved, run.slot
+	shard.runs[last] = nil
+	shard.runs = shard.runs[:last]
+	shard.mu.Unlock()
+}
+
+// each calls visit under the lock that guards the Run.
+func (t *runTable) each(visit func(*Run)) {
+	for i := range t {
+		shard := &t[i]
+		shard.mu.Lock()
+		for _, run := range shard.runs {
+			visit(run)
+		}
+		shard.mu.Unlock()
+	}
+}
+
+const (
+	ticksPerLease = 6
+	renewalBatch  = 500
+)
+
+// renewer renews all leases from one ticker, so that short work costs no timer.
+type renewer struct {
+	engine   *Engine
+	shortest atomic.Int64 // the shortest lease seen sets the pace
+	repace   chan struct{}
+	busy     atomic.Bool
+	done     sync.WaitGroup
+}
+
+func (r *renewer) start(e *Engine) {
+	r.engine = e
+	r.shortest.Store(int64(e.policy.Lease))
+	r.repace = make(chan struct{}, 1)
+	r.done.Go(r.loop)
+}
+
+func (r *renewer) expect(lease time.Duration) {
+	for shortest := r.shortest.Load(); int64(lease) < shortest; shortest = r.shortest.Load() {
+		if r.shortest.CompareAndSwap(shortest, int64(lease)) {
+			signal(r.repace)
+		}
+	}
+}
+
+func (r *renewer) pace() time.Duration { return time.Duration(r.shortest.Load()) / ticksPerLease }
+
+func (r *renewer) loop() {
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	ticker := time.NewTicker(r.pace())
+	defer ticker.Stop()
+	for {
+		select {
+		case <-r.engine.stopped:
+			return
+		case <-r.repace:
+			ticker.Reset(r.pace())
+		case <-ticker.C:
+		}
+		// The store is called on the side: leases must be seen to lapse while it hangs.
+		if due := r.collect(); len(due) > 0 && r.busy.CompareAndSwap(false, true) {
+			r.done.Go(func() {
+				defer r.busy.Store(false)
+				for batch := range slices.Chunk(due, renewalBatch) {
+					r.renew(ctx, batch)
+				}
+			})
+		}
+	}
+}
+
+// collect returns the runs that have used a third of their lease, and cancels
+// those that have used all of it.
+func (r *renewer) collect() (due []*Run) {
+	now := r.engine.now()
+	r.engine.runs.each(func(run *Run) {
+		switch age := now - run.renewedAt; {
+		case run.leaseOver:
+		case age >= run.lease.For:
+			run.loseLease()
+		case age >= run.lease.For/3:
+			due = append(due, run)
+		}
+	})
+	return due
+}
+
+func (r *renewer) renew(ctx context.Context, runs []*Run) {
+	e := r.engine
+	leases := make([]Lease, len(runs))
+	shortest := Forever
+	for i, run := range runs {
+		leases[i] = run.lease
+		shortest = min(shortest, run.lease.For)
+	}
+	// A hung call must leave time for another before the lease ends.
+	ctx, cancel := context.WithTimeout(ctx, min(storeCallTime, shortest/3))
+	defer cancel()
+	sent := e.now()
+	lostLeases, err := e.store.Renew(ctx, leases)
+	if err != nil {
+		_ = e.storeFailed(err) // logged; the next tick tries again
+		return
+	}
+	lost := make(map[Owner]bool, len(lostLeases))
+	for _, lease := range lostLeases {
+		lost[lease.Owner] = true
+	}
+	for _, run := range runs {
+		shard := e.runs.shard(run)
+		shard.mu.Lock()
+		if lost[run.lease.Owner] {
+			run.loseLease()
+		} else {
+			run.renewedAt = sent
+		}
+		shard.mu.Unlock()
+	}
+}
+
+func (r *Run) loseLease() {
+	r.leaseOver = true
+	r.ctx.cancel(ErrLeaseLost)
+}

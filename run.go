@@ -1,0 +1,218 @@
+package idem
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// barTime outlasts any network or queue that could still deliver a claim.
+	barTime = 15 * time.Minute
+	// pendingOverhead stands for the goroutine that retries a write.
+	pendingOverhead = 16 << 10
+	maxRetryPause   = time.Second
+)
+
+// Run is the right to do the work for one record. Its lease is renewed until
+// one of Complete, Fail, Release, Abandon and Crash settles it. Only the first
+// such call counts, so a deferred Crash is a safe net.
+//
+// Settling takes at most 5 s. If the store has not taken the write by then, it
+// is retried in the background and the call returns as if it had succeeded.
+type Run struct {
+	engine   *Engine
+	lease    Lease
+	policy   Policy
+	key      string
+	attempt  int
+	doubtful bool // a copy of its claim may still reach the store
+	ctx      runContext
+
+	settled   atomic.Bool
+	retryable atomic.Bool
+
+	// Guarded by the run table.
+	slot      int
+	renewedAt time.Duration
+	leaseOver bool
+}
+
+func (a *arrival) newRun(lease Lease, attempt int, sent time.Duration, doubtful bool) *Run {
+	run := &Run{
+		engine: a.engine, lease: lease, policy: a.policy, key: a.req.Key,
+		attempt: attempt, doubtful: doubtful, renewedAt: sent,
+	}
+	run.ctx.values, run.ctx.run, run.ctx.deadline = a.ctx, run, sent+a.policy.Timeout
+	a.engine.renewer.expect(lease.For)
+	return run
+}
+
+// Context is for the work. It ends at the run timeout, when the lease is lost
+// and when the Run is settled, but not when the caller goes away.
+func (r *Run) Context() context.Context { return &r.ctx }
+
+// Interrupted returns why the engine has cancelled the work, or nil.
+func (r *Run) Interrupted() error { return r.ctx.interruption() }
+
+// Retryable reports whether the work has called [MarkRetryable], after which
+// Complete and Fail release the key.
+func (r *Run) Retryable() bool { return r.retryable.Load() }
+
+// Complete stores the result, also when it comes late. It returns an
+// outcome-unknown refusal if someone else has taken the record over; the caller
+// must then be given that, and not a result which retries would contradict.
+func (r *Run) Complete(result []byte) error {
+	if r.retryable.Load() {
+		r.Release()
+		return nil
+	}
+	return r.settle(Finish{State: Done, Result: result, Keep: r.policy.Retention})
+}
+
+// Fail settles work that reported an error: Hold stores the result, and Rerun
+// releases the key. An error from interrupted work says nothing about what it
+// did, so then Fail abandons the Run and returns that refusal.
+func (r *Run) Fail(result []byte) error {
+	if cause := r.Interrupted(); cause != nil && !r.retryable.Load() {
+		return r.Abandon(cause)
+	}
+	if r.policy.OnFailure == Rerun {
+		r.Release()
+		return nil
+	}
+	return r.Complete(result)
+}
+
+// Release frees the key, because this attempt did nothing. After a takeover the
+// earlier attempt is still in doubt, so the record goes back to unknown and the
+// next attempt is told that it is not the first.
+func (r *Run) Release() {
+	_ = r.settle(r.undo(r.attempt > 1)) // only storing a result can be refused
+}
+
+// Abandon leaves the record unknown, for work that may still be going on
+// elsewhere, as after a lost reply. It returns the refusal for the caller.
+func (r *Run) Abandon(cause error) *Error {
+	return r.giveUp(cause, max(0, r.ctx.deadline-r.engine.now()))
+}
+
+// Crash leaves the record unknown, for work that has stopped half way, as after
+// a panic. It returns the refusal for the caller.
+func (r *Run) Crash(cause error) *Error { return r.giveUp(cause, 0) }
+
+func (r *Run) giveUp(cause error, linger time.Duration) *Error {
+	if interruption := r.Interrupted(); interruption != nil && !errors.Is(cause, interruption) {
+		cause = errors.Join(interruption, cause)
+	}
+	if !r.settled.Load() {
+		r.report("the outcome of the work is unknown", cause)
+		_ = r.settle(Finish{State: Unknown, Linger: linger, Keep: r.lease.Keep}) // as in Release
+	}
+	return errOutcomeUnknown(cause, r.policy.OnFailure == Rerun, linger)
+}
+
+// undo returns the write that puts the record back as the claim found it.
+func (r *Run) undo(wasUnknown bool) Finish {
+	switch {
+	case wasUnknown:
+		return Finish{State: Unknown, Keep: r.lease.Keep}
+	case r.doubtful:
+		return Finish{State: Absent, Keep: barTime}
+	}
+	return Finish{State: Absent}
+}
+
+// withdraw takes back, in the background, a claim whose work never started.
+func (r *Run) withdraw(wasUnknown bool) {
+	r.settled.Store(true)
+	r.leaseOver = true
+	r.engine.inFlight.Add(1)
+	r.engine.runs.add(r)
+	r.writeLater(r.undo(wasUnknown))
+}
+
+func (r *Run) settle(finish Finish) error {
+	if r.settled.Swap(true) {
+		return nil
+	}
+	r.ctx.cancel(context.Canceled)
+	_, err := r.engine.callStore(manyTries, func(ctx context.Context) error { return r.write(ctx, finish) })
+	switch {
+	case err == nil:
+		r.retire()
+		return nil
+	case errors.Is(err, ErrNotOwner):
+		defer r.retire()
+		return r.displaced(finish)
+	}
+	r.report("the store did not take the outcome; retrying in the background", err)
+	r.writeLater(finish)
+	return nil
+}
+
+func (r *Run) write(ctx context.Context, finish Finish) error {
+	finish.ID, finish.Owner = r.lease.ID, r.lease.Owner
+	return r.engine.store.Finish(ctx, finish)
+}
+
+// displaced handles a write that the store refused as no longer ours.
+func (r *Run) displaced(finish Finish) error {
+	if finish.State != Done {
+		return nil
+	}
+	r.report("a late result was dropped: its record had been taken over or removed", nil)
+	// With the record gone a retry would run the work again, so the result is the better answer.
+	if record, err := r.engine.store.Get(r.engine.bookkeeping(), r.lease.ID); err == nil && record.State == Absent {
+		return nil
+	}
+	return &Error{
+		Code: ErrOutcomeUnknown, Err: ErrLeaseLost, Retry: true, RetryAfter: time.Second,
+		Detail: "This attempt finished after another had taken over its key. Send the same request again to get the recorded answer.",
+	}
+}
+
+// writeLater retries a write until the store takes it or the engine stops. The
+// lease is renewed meanwhile, so that nobody takes over work that has a result.
+func (r *Run) writeLater(finish Finish) {
+	e := r.engine
+	finish.Result = bytes.Clone(finish.Result)
+	size := int64(len(finish.Result)) + pendingOverhead
+	e.pending.Add(size)
+	go func() {
+		defer r.retire()
+		defer e.pending.Add(-size)
+		for pause := firstRetryPause; ; pause = min(2*pause, maxRetryPause) {
+			err := r.write(e.bookkeeping().Context, finish)
+			if errors.Is(err, ErrNotOwner) {
+				_ = r.displaced(finish) // the caller has had its answer
+				return
+			}
+			if err == nil {
+				return
+			}
+			select {
+			case <-time.After(pause/2 + rand.N(pause/2)):
+			case <-e.stopped:
+				return
+			}
+		}
+	}()
+}
+
+func (r *Run) retire() {
+	r.engine.runs.remove(r)
+	r.engine.watches.poke(r.lease.ID)
+	r.engine.leave()
+}
+
+func (r *Run) report(message string, cause error) {
+	log := r.engine.log.With("id", r.lease.ID.String(), "key", note(r.key), "attempt", r.attempt)
+	if cause != nil {
+		log = log.With("error", cause)
+	}
+	log.Error(message)
+}

@@ -1,0 +1,132 @@
+package idem
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"time"
+)
+
+// Store keeps records. It holds no policy: it compares owners and reads its own
+// clock. Package storetest checks an implementation against these rules:
+//
+//   - Every method is atomic, safe for concurrent use, safe to repeat with the
+//     same arguments, and returns when its context ends.
+//   - A record past its ExpiresAt is absent, swept or not.
+//   - A store does not use a slice that it was given after it has returned.
+//     Callers do not change a slice that a store returned.
+//   - An error that is an [*Error] says that the call certainly changed nothing,
+//     and its Detail may be shown to callers. After any other error the call may
+//     or may not have been applied.
+type Store interface {
+	// Claim creates a running record if there is none, or if the claim's
+	// Replace applies. It returns the record as it then stands; the claim has
+	// won if that record's Owner is the claim's. A claim whose owner is barred
+	// (see Finish.Keep) changes nothing.
+	Claim(ctx context.Context, claim Claim) (Record, error)
+
+	// Get returns the record, whose State is Absent if there is none.
+	Get(ctx context.Context, id ID) (Record, error)
+
+	// Renew extends every lease whose record is running under that owner and has
+	// not lapsed, and returns the others.
+	Renew(ctx context.Context, leases []Lease) (lost []Lease, err error)
+
+	// Finish moves the owner's running or unknown record to finish.State. A done
+	// record never changes: finishing it as done again succeeds for its owner.
+	// Finishing as absent succeeds when there is no record. Anything else
+	// returns ErrNotOwner.
+	Finish(ctx context.Context, finish Finish) error
+
+	// List returns a page of records, without their results, in an order of the
+	// store's choosing. A record that stays unchanged while the pages are read
+	// appears exactly once.
+	List(ctx context.Context, query Query) (Page, error)
+}
+
+// ErrNotOwner is returned by [Store.Finish] when the record is not that owner's to change.
+var ErrNotOwner = errors.New("idem: the record is not this owner's to change")
+
+// State is where a record stands in its life. The numbers are stored.
+type State uint8
+
+// The states of a record.
+const (
+	Absent  State = 0
+	Running State = 1
+	Done    State = 2
+	Unknown State = 3
+)
+
+// String returns the state's name in lower case.
+func (s State) String() string {
+	if s > Unknown {
+		return "state " + strconv.Itoa(int(s))
+	}
+	return [...]string{"absent", "running", "done", "unknown"}[s]
+}
+
+// Record is one operation as a store holds it. Its times come from the store's
+// clock, to the millisecond.
+type Record struct {
+	ID ID
+	// State is the stored state. A running record whose owner has died is
+	// still Running here; Info judges that.
+	State  State
+	Owner  Owner
+	Meta   []byte // opaque to the store; Info decodes it
+	Result []byte // opaque to the store; set when done
+
+	ClaimedAt time.Time
+	// LeaseUntil is when the lease ends. For a done record that is the time of completion.
+	LeaseUntil time.Time
+	ExpiresAt  time.Time
+	ReadAt     time.Time
+}
+
+// Lease is an owner's hold on a running record.
+type Lease struct {
+	ID    ID
+	Owner Owner
+	// For is how long from now the lease lasts.
+	For time.Duration
+	// Keep is how long the record is kept after the lease has ended.
+	Keep time.Duration
+}
+
+// Claim asks for a record and its first lease.
+type Claim struct {
+	Lease
+	Meta []byte
+	// Replace, unless zero, takes over a record that this owner holds, provided
+	// that it is not done and its lease has ended.
+	Replace Owner
+}
+
+// Finish ends a run.
+type Finish struct {
+	ID     ID
+	Owner  Owner
+	State  State  // Done, Unknown or Absent
+	Result []byte // for Done
+	// Linger sets the end of the lease, from now. It is zero except for an
+	// unknown record whose work may still be running.
+	Linger time.Duration
+	// Keep is how long the record is kept after the lease has ended. For Absent
+	// it is how long the owner stays barred from claiming, whoever holds the
+	// record, so that a claim which arrives after its release does not stick.
+	Keep time.Duration
+}
+
+// Query selects records.
+type Query struct {
+	Unfinished bool   // only running and unknown records
+	After      string // the Next of the previous page
+	Limit      int    // the most records on a page; must be positive
+}
+
+// Page is one part of a listing. It may be short, or empty, before the end.
+type Page struct {
+	Records []Record
+	Next    string // empty on the last page
+}

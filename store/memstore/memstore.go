@@ -1,0 +1,182 @@
+// Package memstore keeps records in the memory of one process.
+//
+// It protects against retries, double clicks and races, but it forgets
+// everything when the process ends, and other instances cannot see it. Use it
+// for tests, and where a repeat after a restart does no harm.
+package memstore
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"hash/maphash"
+	"sync"
+	"time"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/internal/budget"
+)
+
+// Options configure a [Store]. The zero value is the default.
+type Options struct {
+	// MaxBytes limits the memory of the records. Past it, new keys are refused as
+	// overloaded until old ones expire; a live record is never evicted. Default: 1 GiB.
+	MaxBytes int64
+}
+
+const (
+	shardBits     = 6
+	sweepInterval = time.Second
+)
+
+// Store is an [idem.Store] in memory.
+type Store struct {
+	shards [1 << shardBits]shard
+	seed   maphash.Seed
+	epoch  time.Time
+	bytes  budget.Budget
+
+	stop    context.CancelFunc
+	sweeper sync.WaitGroup
+}
+
+var _ idem.Store = (*Store)(nil)
+
+// New returns an empty store. Close stops its sweeper.
+func New(options Options) *Store {
+	s := &Store{seed: maphash.MakeSeed(), epoch: time.Now()}
+	s.bytes.Limit = cmp.Or(max(options.MaxBytes, 0), 1<<30)
+	for i := range s.shards {
+		s.shards[i].done.bytes = &s.bytes
+	}
+	var ctx context.Context
+	ctx, s.stop = context.WithCancel(context.Background())
+	s.sweeper.Go(func() { s.sweepUntil(ctx) })
+	return s
+}
+
+// Close stops the sweeper.
+func (s *Store) Close() error {
+	s.stop()
+	s.sweeper.Wait()
+	return nil
+}
+
+// Bytes returns what counts against MaxBytes now.
+func (s *Store) Bytes() int64 { return s.bytes.Used() }
+
+// millis is a time or a duration in milliseconds. Times count from the store's
+// start, on the monotonic clock, so that setting the system clock expires nothing.
+type millis = int64
+
+func (s *Store) now() millis { return time.Since(s.epoch).Milliseconds() }
+
+func (s *Store) hash(id idem.ID) uint64 { return maphash.Comparable(s.seed, id) }
+
+// lock returns the id's shard, locked. The clock is read under the lock, so
+// that no call sees an earlier time than the call before it.
+func (s *Store) lock(id idem.ID) (sh *shard, hash uint64, now millis) {
+	hash = s.hash(id)
+	sh = &s.shards[hash%uint64(len(s.shards))]
+	sh.mu.Lock()
+	return sh, hash, s.now()
+}
+
+func (s *Store) export(id idem.ID, e *entry, now millis) idem.Record {
+	epoch := s.epoch.UnixMilli()
+	if e.state == idem.Absent {
+		return idem.Record{ID: id, ReadAt: time.UnixMilli(epoch + now)}
+	}
+	return idem.Record{
+		ID: id, State: e.state, Owner: e.owner, Meta: e.meta, Result: e.result,
+		ClaimedAt: time.UnixMilli(epoch + e.claimedAt), LeaseUntil: time.UnixMilli(epoch + e.leaseUntil),
+		ExpiresAt: time.UnixMilli(epoch + e.expiresAt), ReadAt: time.UnixMilli(epoch + now),
+	}
+}
+
+// Claim implements [idem.Store].
+func (s *Store) Claim(_ context.Context, claim idem.Claim) (idem.Record, error) {
+	sh, hash, now := s.lock(claim.ID)
+	defer sh.mu.Unlock()
+	e := sh.find(claim.ID, hash, now)
+	replaces := e.state != idem.Done && e.owner == claim.Replace && e.leaseUntil <= now
+	if e.state != idem.Absent && !replaces || sh.barred[claim.Owner] > now {
+		return s.export(claim.ID, &e, now), nil
+	}
+	if s.bytes.Spent() {
+		cause := fmt.Sprintf("The in-memory store has reached its limit of %d bytes, and the request was not run.", s.bytes.Limit)
+		return idem.Record{}, idem.RetryLater(idem.ErrOverloaded, cause, nil)
+	}
+	e = entry{state: idem.Running, owner: claim.Owner, meta: bytes.Clone(claim.Meta), claimedAt: now}
+	e.hold(now, claim.For, claim.Keep)
+	sh.putOpen(claim.ID, e)
+	return s.export(claim.ID, &e, now), nil
+}
+
+// Get implements [idem.Store].
+func (s *Store) Get(_ context.Context, id idem.ID) (idem.Record, error) {
+	sh, hash, now := s.lock(id)
+	defer sh.mu.Unlock()
+	e := sh.find(id, hash, now)
+	return s.export(id, &e, now), nil
+}
+
+// Renew implements [idem.Store].
+func (s *Store) Renew(_ context.Context, leases []idem.Lease) (lost []idem.Lease, err error) {
+	for _, lease := range leases {
+		sh, _, now := s.lock(lease.ID)
+		if e := sh.open[lease.ID]; e.state == idem.Running && e.owner == lease.Owner && e.leaseUntil > now {
+			e.hold(now, lease.For, lease.Keep)
+			sh.open[lease.ID] = e
+		} else {
+			lost = append(lost, lease)
+		}
+		sh.mu.Unlock()
+	}
+	return lost, nil
+}
+
+// Finish implements [idem.Store]. A result is always taken, whatever the limit
+// says: its work has already run.
+func (s *Store) Finish(_ context.Context, finish idem.Finish) error {
+	sh, hash, now := s.lock(finish.ID)
+	defer sh.mu.Unlock()
+	if finish.State == idem.Absent && finish.Keep > 0 {
+		sh.bar(finish.Owner, now+finish.Keep.Milliseconds())
+	}
+	e := sh.find(finish.ID, hash, now)
+	switch {
+	case e.state == finish.State && (e.state == idem.Absent || e.state == idem.Done && e.owner == finish.Owner):
+		return nil
+	case e.state == idem.Absent || e.state == idem.Done || e.owner != finish.Owner:
+		return idem.ErrNotOwner
+	}
+	e.state = finish.State
+	e.hold(now, finish.Linger, finish.Keep)
+	if e.state == idem.Unknown {
+		sh.open[finish.ID] = e
+		return nil
+	}
+	sh.deleteOpen(finish.ID, &e)
+	if e.state == idem.Done {
+		e.result = finish.Result
+		sh.done.add(finish.ID, hash, &e)
+	}
+	return nil
+}
+
+func (s *Store) sweepUntil(ctx context.Context) {
+	ticker := time.NewTicker(sweepInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			for i := range s.shards {
+				s.shards[i].sweep(s.now(), s.hash)
+			}
+		}
+	}
+}

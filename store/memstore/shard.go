@@ -1,0 +1,100 @@
+package memstore
+
+import (
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/idem/idem"
+)
+
+type entry struct {
+	state                            idem.State
+	owner                            idem.Owner
+	meta, result                     []byte
+	claimedAt, leaseUntil, expiresAt millis
+}
+
+func (e *entry) hold(now millis, lease, keep time.Duration) {
+	e.leaseUntil = now + lease.Milliseconds()
+	e.expiresAt = e.leaseUntil + keep.Milliseconds()
+}
+
+// openOverhead is about what a map spends on an entry.
+const openOverhead = 200
+
+func (e *entry) openSize() int64 { return int64(len(e.meta)) + openOverhead }
+
+// shard keeps the few unfinished records in a map, and the many done ones in an arena.
+type shard struct {
+	mu       sync.Mutex
+	open     map[idem.ID]entry
+	openPeak int
+	barred   map[idem.Owner]millis
+	done     arena
+}
+
+// find returns the zero entry for an absent or expired record.
+func (sh *shard) find(id idem.ID, hash uint64, now millis) entry {
+	e, found := sh.open[id]
+	if !found {
+		sh.done.find(id, hash, &e)
+	}
+	if e.expiresAt <= now {
+		return entry{}
+	}
+	return e
+}
+
+func (sh *shard) putOpen(id idem.ID, e entry) {
+	if sh.open == nil {
+		sh.open = map[idem.ID]entry{}
+	}
+	size := e.openSize()
+	if old, found := sh.open[id]; found {
+		size -= old.openSize()
+	}
+	sh.open[id] = e
+	sh.openPeak = max(sh.openPeak, len(sh.open))
+	sh.done.bytes.Add(size)
+}
+
+func (sh *shard) deleteOpen(id idem.ID, e *entry) {
+	delete(sh.open, id)
+	sh.done.bytes.Add(-e.openSize())
+}
+
+func (sh *shard) bar(owner idem.Owner, until millis) {
+	if sh.barred == nil {
+		sh.barred = map[idem.Owner]millis{}
+	}
+	sh.barred[owner] = until
+}
+
+// sweep takes the lock for one chunk at a time, so that requests do not wait for it.
+func (sh *shard) sweep(now millis, hash func(idem.ID) uint64) {
+	sh.mu.Lock()
+	sh.sweepMaps(now)
+	expired := sh.done.expiredChunks(now)
+	sh.mu.Unlock()
+	for _, number := range expired {
+		sh.mu.Lock()
+		sh.done.dropChunk(number, hash)
+		sh.mu.Unlock()
+	}
+}
+
+func (sh *shard) sweepMaps(now millis) {
+	for id, e := range sh.open {
+		if e.expiresAt <= now {
+			sh.deleteOpen(id, &e)
+		}
+	}
+	// A map never shrinks by itself.
+	if sh.openPeak > 8 && len(sh.open) < sh.openPeak/4 {
+		sh.open, sh.openPeak = maps.Collect(maps.All(sh.open)), len(sh.open)
+	}
+	if maps.DeleteFunc(sh.barred, func(_ idem.Owner, until millis) bool { return until <= now }); len(sh.barred) == 0 {
+		sh.barred = nil
+	}
+}

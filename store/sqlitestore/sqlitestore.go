@@ -1,0 +1,197 @@
+// Package sqlitestore keeps records in a SQLite file, in pure Go.
+//
+// Every acknowledged write has been synced to disk, so records survive a crash
+// or a power cut. Concurrent writes share one sync. Processes on one host may
+// share the file, which must be on a local disk.
+package sqlitestore
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/ncruces/go-sqlite3"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/internal/batch"
+)
+
+const maxBatch = 256
+
+// Store is an [idem.Store] in a SQLite file.
+type Store struct {
+	path           string
+	writer, reader *conn
+	writes, reads  *batch.Batcher[*operation]
+
+	stopSweeper context.CancelFunc
+	sweeper     sync.WaitGroup
+	close       func() error
+}
+
+var _ idem.Store = (*Store)(nil)
+
+// operation is one call. It may be run again after its batch has been rolled back.
+type operation struct {
+	run func(c *conn, now int64) error
+	err error
+}
+
+// Open opens the file at path, and creates it and its tables if need be. A
+// damaged file, or one from a newer release, is refused and left as it is.
+func Open(ctx context.Context, path string) (*Store, error) {
+	if path == "" || path == ":memory:" {
+		return nil, fmt.Errorf("open sqlite store: %q is not a file: give a path such as idem.db, or use the memory store", path)
+	}
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, openError(path, err)
+	}
+	s := &Store{path: path}
+	if s.writer, err = openWriter(ctx, path); err != nil {
+		return nil, openError(path, err)
+	}
+	if s.reader, err = connect(path); err != nil {
+		return nil, openError(path, errors.Join(err, s.writer.close()))
+	}
+	protectLog(path)
+	s.writes, s.reads = batch.New(maxBatch, s.commit), batch.New(1, s.read)
+	ctx, s.stopSweeper = context.WithCancel(context.WithoutCancel(ctx))
+	s.sweeper.Go(func() { s.sweepUntil(ctx) })
+	s.close = sync.OnceValue(func() error {
+		s.stopSweeper()
+		s.sweeper.Wait()
+		s.reads.Close()
+		s.writes.Close()
+		return s.fail(errors.Join(s.reader.close(), s.writer.close()))
+	})
+	return s, nil
+}
+
+// Close finishes the calls under way and closes the file. Shut the engine down first.
+func (s *Store) Close() error { return s.close() }
+
+// commit runs a batch in one transaction, and so with one sync.
+func (s *Store) commit(ops []*operation) {
+	err := s.writer.transaction(func() error {
+		now := time.Now().UnixMilli()
+		for _, op := range ops {
+			if err := op.run(s.writer, now); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	// Alone, a bad operation fails by itself, and a replay works on a full disk.
+	if len(ops) > 1 && cause(err) != "" && !errors.Is(err, sqlite3.BUSY) {
+		for alone := range slices.Chunk(ops, 1) {
+			s.commit(alone)
+		}
+		return
+	}
+	for _, op := range ops {
+		op.err = err
+	}
+}
+
+func (s *Store) read(ops []*operation) {
+	for _, op := range ops {
+		op.err = op.run(s.reader, time.Now().UnixMilli())
+	}
+}
+
+// call runs one operation. It may outlive ctx, so it must own what it uses.
+func call[T any](ctx context.Context, s *Store, do func(context.Context, *operation) error, run func(*conn, int64) (T, error)) (T, error) {
+	var answer struct {
+		operation
+		value T
+	}
+	answer.run = func(c *conn, now int64) (err error) {
+		answer.value, err = run(c, now)
+		return err
+	}
+	err := do(ctx, &answer.operation)
+	if err == nil {
+		err = answer.err
+	}
+	if err != nil {
+		var zero T
+		return zero, s.fail(err)
+	}
+	return answer.value, nil
+}
+
+// Claim implements [idem.Store].
+func (s *Store) Claim(ctx context.Context, claim idem.Claim) (idem.Record, error) {
+	claim.Meta = bytes.Clone(claim.Meta)
+	return call(ctx, s, s.writes.Do, func(c *conn, now int64) (idem.Record, error) { return c.claim(&claim, now) })
+}
+
+// Get implements [idem.Store].
+func (s *Store) Get(ctx context.Context, id idem.ID) (idem.Record, error) {
+	return call(ctx, s, s.reads.Do, func(c *conn, now int64) (idem.Record, error) {
+		r, err := c.find(id, now)
+		return r.Record, err
+	})
+}
+
+// Renew implements [idem.Store].
+func (s *Store) Renew(ctx context.Context, leases []idem.Lease) ([]idem.Lease, error) {
+	leases = slices.Clone(leases)
+	return call(ctx, s, s.writes.DoFirst, func(c *conn, now int64) ([]idem.Lease, error) { return c.renew(leases, now) })
+}
+
+// Finish implements [idem.Store].
+func (s *Store) Finish(ctx context.Context, finish idem.Finish) error {
+	finish.Result = bytes.Clone(finish.Result)
+	owned, err := call(ctx, s, s.writes.Do, func(c *conn, now int64) (bool, error) { return c.finish(&finish, now) })
+	if err == nil && !owned {
+		return idem.ErrNotOwner
+	}
+	return err
+}
+
+// List implements [idem.Store], in the order of claiming.
+func (s *Store) List(ctx context.Context, query idem.Query) (idem.Page, error) {
+	after, err := strconv.ParseInt(cmp.Or(query.After, "0"), 10, 64)
+	if err != nil {
+		return idem.Page{}, fmt.Errorf("sqlitestore: %q is not the Next of a page", query.After)
+	}
+	if query.Limit <= 0 {
+		return idem.Page{}, fmt.Errorf("sqlitestore: Query.Limit is %d: it must be positive", query.Limit)
+	}
+	return call(ctx, s, s.reads.Do, func(c *conn, now int64) (idem.Page, error) {
+		return c.list(query.Unfinished, after, query.Limit, now)
+	})
+}
+
+func (s *Store) sweepUntil(ctx context.Context) {
+	done, rest := time.NewTicker(time.Second), time.NewTicker(time.Minute)
+	defer done.Stop()
+	defer rest.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-done.C:
+			s.sweep(ctx, sweepDone)
+		case <-rest.C:
+			s.sweep(ctx, sweepUnfinished)
+			s.sweep(ctx, sweepBarred)
+		}
+	}
+}
+
+// sweep stops at an error: the next tick tries again, and requests report the cause.
+func (s *Store) sweep(ctx context.Context, sql string) {
+	for more := true; more; {
+		more, _ = call(ctx, s, s.writes.Do, func(c *conn, now int64) (bool, error) { return c.sweep(sql, now) })
+	}
+}
