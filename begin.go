@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"sync"
 	"time"
 )
 
@@ -51,20 +50,22 @@ func (e *Engine) Begin(ctx context.Context, req *Request) (*Run, Record, error) 
 	if err := req.Policy.Validate(); err != nil {
 		return nil, Record{}, fmt.Errorf("idem: %w", err)
 	}
-	if err := e.enter(); err != nil {
+	space, _ := workspaces.Get().(*workspace)
+	defer workspaces.Put(space)
+	lane := &e.lanes[space.lane]
+	if err := e.enter(lane); err != nil {
 		return nil, Record{}, err
 	}
-	meta, _ := metaBuffers.Get().(*[]byte)
-	a := arrival{engine: e, ctx: ctx, req: req, id: e.identity(req).ID(), policy: req.Policy.or(e.policy), meta: meta}
-	defer a.depart()
+	defer e.leave(lane)
+	a := arrival{engine: e, ctx: ctx, req: req, lane: lane, meta: &space.meta}
+	a.id = Identity{e.namespace, req.Strategy, req.Op, req.Scope, req.Key}.ID()
+	a.policy = req.Policy.or(e.policy)
 	run, err := a.decide()
 	if run != nil || err != nil {
 		return run, Record{}, err
 	}
 	return nil, a.record, nil
 }
-
-var metaBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // arrival is one call of Begin on its way to a decision.
 type arrival struct {
@@ -73,17 +74,10 @@ type arrival struct {
 	req       *Request
 	id        ID
 	policy    Policy
+	lane      *lane
 	meta      *[]byte
 	record    Record        // the latest that it has seen
 	waitUntil time.Duration // zero until it first waits
-	handedOn  bool          // a Run has taken over its place in flight
-}
-
-func (a *arrival) depart() {
-	metaBuffers.Put(a.meta)
-	if !a.handedOn {
-		a.engine.leave()
-	}
 }
 
 // decide returns a Run, a refusal, or neither when a.record is to be replayed.
@@ -142,8 +136,6 @@ func (a *arrival) claim(replace Owner, attempt int) (*Run, error) {
 
 	run := a.newRun(claim.Lease, attempt, sent, doubtful)
 	if won && err == nil {
-		a.handedOn = true
-		e.runs.add(run)
 		return run, nil
 	}
 	// Nothing ran, but the claim may be in the store or still on its way there.

@@ -11,7 +11,7 @@ import (
 // first, and more after a takeover under [Rerun]. Outside guarded work it is 0.
 func Attempt(ctx context.Context) int {
 	if run := runFrom(ctx); run != nil {
-		return run.attempt
+		return int(run.attempt)
 	}
 	return 0
 }
@@ -41,8 +41,12 @@ type runContext struct {
 
 	mu    sync.Mutex
 	cause error
-	timed context.Context
-	stop  func(cause error)
+	timed *timedContext
+}
+
+type timedContext struct {
+	context.Context
+	stop func(cause error)
 }
 
 func (c *runContext) Deadline() (time.Time, bool) { return c.run.engine.epoch.Add(c.deadline), true }
@@ -55,12 +59,12 @@ func (c *runContext) Value(key any) any {
 	}
 	// Package context finds causes and parents through Value, after Done or Err.
 	c.mu.Lock()
-	source := c.timed
+	timed := c.timed
 	c.mu.Unlock()
-	if source == nil {
-		source = c.values
+	if timed == nil {
+		return c.values.Value(key)
 	}
-	return source.Value(key)
+	return timed.Value(key)
 }
 
 func (c *runContext) start() context.Context {
@@ -73,9 +77,9 @@ func (c *runContext) start() context.Context {
 			cancel(c.cause)
 		}
 		timed, stopTimer := context.WithDeadlineCause(cancellable, deadline, ErrRunTimeout)
-		c.timed, c.stop = timed, func(cause error) { cancel(cause); stopTimer() }
+		c.timed = &timedContext{timed, func(cause error) { cancel(cause); stopTimer() }}
 	}
-	return c.timed
+	return c.timed.Context
 }
 
 func (c *runContext) cancel(cause error) {
@@ -85,8 +89,8 @@ func (c *runContext) cancel(cause error) {
 		return
 	}
 	c.cause = cause
-	if c.stop != nil {
-		c.stop(cause)
+	if c.timed != nil {
+		c.timed.stop(cause)
 	}
 }
 

@@ -27,19 +27,19 @@ type Engine struct {
 	mark      uint64
 	epoch     time.Time // local times are offsets from it, which are cheaper to read
 
-	runs    runTable
+	lanes   lanes
 	watches watchTable
 	renewer renewer
 
-	inFlight budget.Budget
-	waiters  budget.Budget
-	pending  budget.Budget
+	maxInFlight int64
+	waiters     budget.Budget
+	pending     budget.Budget
 
 	storeContext atomic.Pointer[storeContext]
 	storeLogged  atomic.Int64
 
 	closing  atomic.Bool
-	idle     chan struct{} // signalled while closing, when inFlight reaches zero
+	idle     chan struct{} // signalled while closing, when a lane empties
 	stopOnce sync.Once
 	stopped  chan struct{}
 }
@@ -66,7 +66,7 @@ func New(store Store, options Options) (*Engine, error) {
 		idle:      make(chan struct{}, 1),
 		stopped:   make(chan struct{}),
 	}
-	e.inFlight.Limit = int64(cmp.Or(options.MaxInFlight, 100_000))
+	e.maxInFlight = int64(cmp.Or(options.MaxInFlight, 100_000))
 	e.waiters.Limit = int64(cmp.Or(options.MaxWaiters, 20_000))
 	e.pending.Limit = cmp.Or(options.MaxPendingBytes, 256<<20)
 	e.renewer.start(e)
@@ -99,7 +99,7 @@ func (e *Engine) Ready(ctx context.Context) error {
 // leaves unfinished, and returns an error. It does not close the store.
 func (e *Engine) Shutdown(ctx context.Context) error {
 	e.closing.Store(true)
-	for e.inFlight.Used() > 0 && ctx.Err() == nil {
+	for e.lanes.inFlight() > 0 && ctx.Err() == nil {
 		select {
 		case <-e.idle:
 		case <-e.stopped:
@@ -120,7 +120,7 @@ func (e *Engine) Shutdown(ctx context.Context) error {
 
 func (e *Engine) giveUpRuns() (left int) {
 	var runs []*Run
-	e.runs.each(func(run *Run) { runs = append(runs, run) })
+	e.lanes.each(func(run *Run) { runs = append(runs, run) })
 	for _, run := range runs {
 		if run.settled.Load() {
 			run.report("shutdown lost a write that the store had not taken; the record will read as unknown", nil)
@@ -132,16 +132,17 @@ func (e *Engine) giveUpRuns() (left int) {
 	return len(runs)
 }
 
-func (e *Engine) enter() error {
-	if !e.inFlight.Take(1) {
+// enter counts all lanes only when its own is busy, which can overshoot the limit by 1%.
+func (e *Engine) enter(l *lane) error {
+	if l.inFlight.Add(1) > e.maxInFlight/(100*laneCount) && e.lanes.inFlight() > e.maxInFlight {
+		e.leave(l)
 		return RetryLater(ErrOverloaded, "Too many requests are in flight, and this one was not run.", nil)
 	}
 	return nil
 }
 
-func (e *Engine) leave() {
-	e.inFlight.Add(-1)
-	if e.closing.Load() && e.inFlight.Used() == 0 {
+func (e *Engine) leave(l *lane) {
+	if l.inFlight.Add(-1) == 0 && e.closing.Load() {
 		signal(e.idle)
 	}
 }
@@ -165,10 +166,6 @@ func errShuttingDown() *Error {
 }
 
 func (e *Engine) now() time.Duration { return time.Since(e.epoch) }
-
-func (e *Engine) identity(req *Request) Identity {
-	return Identity{Namespace: e.namespace, Strategy: req.Strategy, Op: req.Op, Scope: req.Scope, Key: req.Key}
-}
 
 // signal leaves one wake-up in a channel with a buffer of one.
 func signal(c chan<- struct{}) {

@@ -22,11 +22,11 @@ type Identity struct {
 // ID returns the name of the identity's record. It is part of the stored
 // format: a change would make every stored operation run again.
 func (i Identity) ID() ID {
-	var buf [256]byte
+	var buf [128]byte
 	return sha256.Sum256(i.appendTo(buf[:0]))
 }
 
-func (i Identity) appendTo(dst []byte) []byte {
+func (i *Identity) appendTo(dst []byte) []byte {
 	dst = wire.Append(dst, i.Namespace)
 	dst = wire.Append(dst, i.Strategy)
 	dst = wire.Append(dst, i.Op)

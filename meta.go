@@ -90,11 +90,10 @@ func (e *Engine) appendMeta(dst []byte, req *Request, id ID, attempt int, timeou
 	// Rounded up, and a millisecond more for the store's rounding down: a record
 	// must not time out before its work's context does.
 	dst = wire.AppendUint(dst, uint64(timeout.Milliseconds())+2)
-	identity := e.identity(req)
+	identity := Identity{e.namespace, req.Strategy, req.Op, note(req.Scope), note(req.Key)}
 	if req.SecretScope {
-		identity.Scope = Conceal(identity.Scope)
+		identity.Scope = Conceal(req.Scope)
 	}
-	identity.Scope, identity.Key = note(identity.Scope), note(identity.Key)
 	dst = identity.appendTo(dst)
 	dst = wire.Append(dst, note(req.Method))
 	dst = wire.Append(dst, note(req.Path))
@@ -123,8 +122,10 @@ func note(text string) string {
 	if len(text) <= maxNoteSize {
 		return text
 	}
-	return strings.ToValidUTF8(text[:maxNoteSize], "") + "…"
+	return shorten(text)
 }
+
+func shorten(text string) string { return strings.ToValidUTF8(text[:maxNoteSize], "") + "…" }
 
 func splitMeta(meta []byte) (fingerprint, caller []byte, rest wire.Reader, err error) {
 	const callerAt = 1 + sha256.Size

@@ -62,9 +62,6 @@ func (a *arrival) resolve(seen Owner, attempt int, result []byte) error {
 	if run == nil {
 		return err
 	}
-	// This arrival goes on after the Run has ended.
-	a.engine.inFlight.Add(1)
-	a.handedOn = false
 	if err := run.Complete(result); err != nil {
 		return err
 	}

@@ -8,48 +8,6 @@ import (
 	"time"
 )
 
-// runTable holds every Run whose record the engine has yet to finish.
-type runTable [32]runShard
-
-type runShard struct {
-	mu   sync.Mutex
-	runs []*Run
-	_    [32]byte // a cache line each
-}
-
-func (t *runTable) shard(run *Run) *runShard { return &t[int(run.lease.ID[0])%len(t)] }
-
-func (t *runTable) add(run *Run) {
-	shard := t.shard(run)
-	shard.mu.Lock()
-	run.slot = len(shard.runs)
-	shard.runs = append(shard.runs, run)
-	shard.mu.Unlock()
-}
-
-func (t *runTable) remove(run *Run) {
-	shard := t.shard(run)
-	shard.mu.Lock()
-	last := len(shard.runs) - 1
-	moved := shard.runs[last]
-	shard.runs[run.slot], moved.slot = moved, run.slot
-	shard.runs[last] = nil
-	shard.runs = shard.runs[:last]
-	shard.mu.Unlock()
-}
-
-// each calls visit under the lock that guards the Run.
-func (t *runTable) each(visit func(*Run)) {
-	for i := range t {
-		shard := &t[i]
-		shard.mu.Lock()
-		for _, run := range shard.runs {
-			visit(run)
-		}
-		shard.mu.Unlock()
-	}
-}
-
 const (
 	ticksPerLease = 6
 	renewalBatch  = 500
@@ -110,7 +68,7 @@ func (r *renewer) loop() {
 // those that have used all of it.
 func (r *renewer) collect() (due []*Run) {
 	now := r.engine.now()
-	r.engine.runs.each(func(run *Run) {
+	r.engine.lanes.each(func(run *Run) {
 		switch age := now - run.renewedAt; {
 		case run.leaseOver:
 		case age >= run.lease.For:
@@ -144,14 +102,13 @@ func (r *renewer) renew(ctx context.Context, runs []*Run) {
 		lost[lease.Owner] = true
 	}
 	for _, run := range runs {
-		shard := e.runs.shard(run)
-		shard.mu.Lock()
+		run.lane.mu.Lock()
 		if lost[run.lease.Owner] {
 			run.loseLease()
 		} else {
 			run.renewedAt = sent
 		}
-		shard.mu.Unlock()
+		run.lane.mu.Unlock()
 	}
 }
 

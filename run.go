@@ -24,36 +24,42 @@ const (
 // Settling takes at most 5 s. If the store has not taken the write by then, it
 // is retried in the background and the call returns as if it had succeeded.
 type Run struct {
-	engine   *Engine
-	lease    Lease
-	policy   Policy
-	key      string
-	attempt  int
-	doubtful bool // a copy of its claim may still reach the store
-	ctx      runContext
-
+	engine    *Engine
+	lane      *lane
+	lease     Lease
+	retention time.Duration
+	key       string
+	ctx       runContext
+	attempt   int32
 	settled   atomic.Bool
 	retryable atomic.Bool
+	rerun     bool
+	doubtful  bool // a copy of its claim may still reach the store
 
-	// Guarded by the run table.
+	// Guarded by the lane.
+	leaseOver bool
 	slot      int
 	renewedAt time.Duration
-	leaseOver bool
 }
 
 func (a *arrival) newRun(lease Lease, attempt int, sent time.Duration, doubtful bool) *Run {
 	run := &Run{
-		engine: a.engine, lease: lease, policy: a.policy, key: a.req.Key,
-		attempt: attempt, doubtful: doubtful, renewedAt: sent,
+		engine: a.engine, lane: a.lane, lease: lease, key: a.req.Key, attempt: int32(attempt),
+		retention: a.policy.Retention, rerun: a.policy.OnFailure == Rerun, doubtful: doubtful, renewedAt: sent,
 	}
 	run.ctx.values, run.ctx.run, run.ctx.deadline = a.ctx, run, sent+a.policy.Timeout
 	a.engine.renewer.expect(lease.For)
+	a.lane.inFlight.Add(1)
+	a.lane.add(run)
 	return run
 }
 
 // Context is for the work. It ends at the run timeout, when the lease is lost
 // and when the Run is settled, but not when the caller goes away.
 func (r *Run) Context() context.Context { return &r.ctx }
+
+// Receipt returns what [Engine.Replay] needs to find this Run's result.
+func (r *Run) Receipt() Receipt { return Receipt{r.lease.ID, r.lease.Owner} }
 
 // Interrupted returns why the engine has cancelled the work, or nil.
 func (r *Run) Interrupted() error { return r.ctx.interruption() }
@@ -70,7 +76,7 @@ func (r *Run) Complete(result []byte) error {
 		r.Release()
 		return nil
 	}
-	return r.settle(Finish{State: Done, Result: result, Keep: r.policy.Retention})
+	return r.settle(Finish{State: Done, Result: result, Keep: r.retention})
 }
 
 // Fail settles work that reported an error: Hold stores the result, and Rerun
@@ -80,7 +86,7 @@ func (r *Run) Fail(result []byte) error {
 	if cause := r.Interrupted(); cause != nil && !r.retryable.Load() {
 		return r.Abandon(cause)
 	}
-	if r.policy.OnFailure == Rerun {
+	if r.rerun {
 		r.Release()
 		return nil
 	}
@@ -112,7 +118,7 @@ func (r *Run) giveUp(cause error, linger time.Duration) *Error {
 		r.report("the outcome of the work is unknown", cause)
 		_ = r.settle(Finish{State: Unknown, Linger: linger, Keep: r.lease.Keep}) // as in Release
 	}
-	return errOutcomeUnknown(cause, r.policy.OnFailure == Rerun, linger)
+	return errOutcomeUnknown(cause, r.rerun, linger)
 }
 
 // undo returns the write that puts the record back as the claim found it.
@@ -129,9 +135,9 @@ func (r *Run) undo(wasUnknown bool) Finish {
 // withdraw takes back, in the background, a claim whose work never started.
 func (r *Run) withdraw(wasUnknown bool) {
 	r.settled.Store(true)
+	r.lane.mu.Lock()
 	r.leaseOver = true
-	r.engine.inFlight.Add(1)
-	r.engine.runs.add(r)
+	r.lane.mu.Unlock()
 	r.writeLater(r.undo(wasUnknown))
 }
 
@@ -204,9 +210,9 @@ func (r *Run) writeLater(finish Finish) {
 }
 
 func (r *Run) retire() {
-	r.engine.runs.remove(r)
+	r.lane.remove(r)
 	r.engine.watches.poke(r.lease.ID)
-	r.engine.leave()
+	r.engine.leave(r.lane)
 }
 
 func (r *Run) report(message string, cause error) {

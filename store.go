@@ -14,7 +14,7 @@ import (
 //     same arguments, and returns when its context ends.
 //   - A record past its ExpiresAt is absent, swept or not.
 //   - A store does not use a slice that it was given after it has returned.
-//     Callers do not change a slice that a store returned.
+//     Nobody changes a slice that a store has returned.
 //   - An error that is an [*Error] says that the call certainly changed nothing,
 //     and its Detail may be shown to callers. After any other error the call may
 //     or may not have been applied.

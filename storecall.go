@@ -8,9 +8,10 @@ import (
 
 // One try takes at most storeCallTime plus storeContextReuse, and none starts
 // later than storeRetryTime after the first. So a caller has its answer within
-// 5 s, whatever the store does.
+// 5 s, also after a quick try, whatever the store does.
 const (
 	storeCallTime     = 2 * time.Second
+	quickCallTime     = 200 * time.Millisecond
 	storeContextReuse = 100 * time.Millisecond
 	storeRetryTime    = 2400 * time.Millisecond
 	firstRetryPause   = 10 * time.Millisecond
@@ -25,6 +26,7 @@ const (
 // share one, so that a call costs no timer.
 type storeContext struct {
 	context.Context
+	quick   context.Context // for a try that has a full one to fall back on
 	created time.Duration
 }
 
@@ -33,11 +35,12 @@ func (e *Engine) bookkeeping() *storeContext {
 		return shared
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), storeCallTime+storeContextReuse)
-	shared := &storeContext{Context: ctx, created: e.now()}
+	quick, cancelQuick := context.WithTimeout(ctx, quickCallTime+storeContextReuse)
+	shared := &storeContext{Context: ctx, quick: quick, created: e.now()}
 	e.storeContext.Store(shared)
 	time.AfterFunc(storeContextReuse, func() {
 		e.storeContext.CompareAndSwap(shared, nil)
-		time.AfterFunc(storeCallTime+storeContextReuse, cancel)
+		time.AfterFunc(storeCallTime+storeContextReuse, func() { cancelQuick(); cancel() })
 	})
 	return shared
 }

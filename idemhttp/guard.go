@@ -107,18 +107,17 @@ func (g *Guard) Wrap(next http.Handler) http.Handler {
 			s.view = view{}
 			scratches.Put(s)
 		}()
-		if g.core.Protects(&s.view) {
-			g.protect(s, w, r, next)
+		if s.exchange.Protects(g.core, &s.view) {
+			g.protect(&s.exchange, w, r, next)
 		} else {
 			passUnprotected(w, r, next)
 		}
 	})
 }
 
-func (g *Guard) protect(s *scratch, w http.ResponseWriter, r *http.Request, next http.Handler) {
-	x := &s.exchange
+func (g *Guard) protect(x *httpcore.Exchange, w http.ResponseWriter, r *http.Request, next http.Handler) {
 	defer x.Close()
-	action, err := x.Begin(g.core, &s.view)
+	action, err := x.Begin()
 	switch action {
 	case httpcore.Run:
 		err = g.run(x, w, r, next)
@@ -126,7 +125,7 @@ func (g *Guard) protect(s *scratch, w http.ResponseWriter, r *http.Request, next
 		err = x.Replay(w)
 	case httpcore.Pass:
 		var inner heldRequest
-		defer inner.end()
+		defer inner.end(r)
 		next.ServeHTTP(w, inner.start(r.Context(), r, x.Body()))
 	case httpcore.Refuse:
 	}

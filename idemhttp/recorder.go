@@ -23,18 +23,21 @@ var errHandlerDone = errors.New("idemhttp: write after the handler returned")
 // A client that has gone is hidden from the handler, whose work must finish.
 type recorder struct {
 	w http.ResponseWriter
-	r *http.Request
 
-	mu        sync.Mutex
-	x         *httpcore.Exchange // nil once the handler has returned
-	flushed   bool
-	streaming bool
-	lastByte  []byte      // of a streamed body whose length is declared
-	unblock   func() bool // stops the watch on a client that does not read
+	mu      sync.Mutex
+	x       *httpcore.Exchange // nil once the handler has returned
+	stream  *stream            // nil while the response is held back
+	flushed bool
+}
 
-	// The watch cannot take mu, which a stuck write holds.
-	deadlineMu sync.Mutex
-	detached   bool
+// stream is a response that has started to flow.
+type stream struct {
+	lastByte []byte      // of a body whose length is declared
+	unwatch  func() bool // stops the watch for a client that does not read
+
+	// The watch cannot take the recorder's lock, which a stuck write holds.
+	mu    sync.Mutex
+	ended bool
 }
 
 func (rec *recorder) Header() http.Header { return rec.w.Header() }
@@ -64,7 +67,7 @@ func (rec *recorder) WriteHeader(status int) {
 
 func (rec *recorder) start(status int) {
 	if rec.x.Status() == 0 && rec.x.RecordHead(status, rec.w.Header()) && httpcore.BodyAllowed(status) {
-		rec.stream()
+		rec.flow()
 	}
 }
 
@@ -85,14 +88,14 @@ func (rec *recorder) Write(part []byte) (int, error) {
 	case missing >= 0 && int64(len(part)) > missing:
 		return 0, http.ErrContentLength
 	}
-	if kept := x.RecordBody(part); !kept && !rec.streaming {
-		rec.stream()
+	if kept := x.RecordBody(part); !kept && rec.stream == nil {
+		rec.flow()
 		rec.send(x.Recorded())
 	}
-	if rec.streaming {
+	if rec.stream != nil {
 		flowing := part
 		if int64(len(part)) == missing {
-			flowing, rec.lastByte = part[:len(part)-1], []byte{part[len(part)-1]}
+			flowing, rec.stream.lastByte = part[:len(part)-1], []byte{part[len(part)-1]}
 		}
 		rec.send(flowing)
 	}
@@ -107,7 +110,7 @@ func (rec *recorder) Flush() {
 	}
 	rec.start(http.StatusOK)
 	// With a declared length of zero, the headers are the end.
-	if rec.flushed = true; rec.streaming && (rec.x.Missing() != 0 || rec.lastByte != nil) {
+	if rec.flushed = true; rec.stream != nil && (rec.x.Missing() != 0 || rec.stream.lastByte != nil) {
 		_ = http.NewResponseController(rec.w).Flush() // the client has gone
 	}
 }
@@ -118,7 +121,7 @@ func (rec *recorder) send(part []byte) {
 	}
 }
 
-func (rec *recorder) stream() {
+func (rec *recorder) flow() {
 	header := rec.w.Header()
 	late := httpcore.Snapshot(nil, header)
 	restore(header, rec.x.Fields)
@@ -126,17 +129,16 @@ func (rec *recorder) stream() {
 	for _, field := range late { // trailers that have been set already
 		header[field.Name] = field.Values
 	}
-	rec.streaming = true
-	rec.unblock = context.AfterFunc(rec.x.Run.Context(), rec.failWrites)
-}
-
-// failWrites frees a handler that is stuck on a client which does not read.
-func (rec *recorder) failWrites() {
-	rec.deadlineMu.Lock()
-	defer rec.deadlineMu.Unlock()
-	if !rec.detached {
-		_ = http.NewResponseController(rec.w).SetWriteDeadline(time.Now()) // not every writer has one
-	}
+	s := &stream{}
+	rec.stream = s
+	// When the work is cancelled, a handler that is stuck on its client must get free.
+	s.unwatch = context.AfterFunc(rec.x.Run.Context(), func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if !s.ended {
+			_ = http.NewResponseController(rec.w).SetWriteDeadline(time.Now()) // not every writer has one
+		}
+	})
 }
 
 // detach ends the handler's access to the response.
@@ -144,11 +146,11 @@ func (rec *recorder) detach() {
 	rec.mu.Lock()
 	defer rec.mu.Unlock()
 	rec.x = nil
-	if rec.unblock != nil {
-		rec.unblock()
-		rec.deadlineMu.Lock()
-		defer rec.deadlineMu.Unlock()
-		rec.detached = true
+	if s := rec.stream; s != nil {
+		s.unwatch()
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.ended = true
 	}
 }
 
@@ -166,7 +168,7 @@ func (rec *recorder) settle(x *httpcore.Exchange) (trailers []httpcore.Field, er
 		// Headers freeze with the status, though the status has not been sent yet.
 		restore(header, x.Fields)
 	}
-	return trailers, x.Settle(trailers, rec.flushed || rec.streaming)
+	return trailers, x.Settle(trailers, rec.flushed || rec.stream != nil)
 }
 
 // unchanged reports whether the header is as it was, and has nothing to do with trailers.
@@ -194,24 +196,26 @@ func trailersOf(header http.Header, frozen []httpcore.Field) (trailers []httpcor
 const slowClientTime = 2 * time.Minute
 
 // finish sends what was held back.
-func (rec *recorder) finish(x *httpcore.Exchange, trailers []httpcore.Field) {
-	header, body := rec.w.Header(), rec.lastByte
+func (rec *recorder) finish(x *httpcore.Exchange, r *http.Request, trailers []httpcore.Field) {
+	var body []byte
 	trailers = slices.DeleteFunc(trailers, func(field httpcore.Field) bool { return field.Name == httpcore.ReleaseHeader })
-	if !rec.streaming {
+	if rec.stream != nil {
+		body = rec.stream.lastByte
+	} else {
 		for _, trailer := range trailers { // keeps a short body from getting a length, which rules trailers out
-			header[http.TrailerPrefix+trailer.Name] = nil
+			rec.w.Header()[http.TrailerPrefix+trailer.Name] = nil
 		}
 		rec.w.WriteHeader(x.Status())
 		body = x.Recorded()
 	}
 	if len(body) > 16<<10 {
-		if server := serverOf(rec.r); server != nil && server.WriteTimeout <= 0 {
+		if server := serverOf(r); server != nil && server.WriteTimeout <= 0 {
 			_ = http.NewResponseController(rec.w).SetWriteDeadline(time.Now().Add(slowClientTime)) // not every writer has one
 		}
 	}
 	rec.send(body)
 	for _, trailer := range trailers {
-		delete(header, trailer.Name)
-		header[http.TrailerPrefix+trailer.Name] = trailer.Values
+		delete(rec.w.Header(), trailer.Name)
+		rec.w.Header()[http.TrailerPrefix+trailer.Name] = trailer.Values
 	}
 }

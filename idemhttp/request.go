@@ -1,7 +1,6 @@
 package idemhttp
 
 import (
-	"bytes"
 	"context"
 	"io"
 	"net/http"
@@ -29,6 +28,12 @@ func (v *view) PathValue(name string) string { return v.r.PathValue(name) }
 func (v *view) Scope() string                { return v.scope(v.r) }
 
 func (v *view) Target() (path, query string) { return httpcore.RawPath(v.r), v.r.URL.RawQuery }
+
+func (v *view) OfferHeaders(to *httpcore.Headers) {
+	for name, lines := range v.r.Header {
+		to.Offer(name, lines)
+	}
+}
 
 func (v *view) ClientCertificate() []byte {
 	if v.r.TLS == nil || len(v.r.TLS.PeerCertificates) == 0 {
@@ -79,32 +84,27 @@ func serverOf(r *http.Request) *http.Server {
 
 // heldRequest is a request whose body is read from the guard's copy.
 type heldRequest struct {
-	request  http.Request
-	original *http.Request
-	body     heldBody
+	request http.Request
+	body    heldBody
 }
 
 func (h *heldRequest) start(ctx context.Context, r *http.Request, body fingerprint.Body) *http.Request {
-	h.request, h.original = *r.WithContext(ctx), r
+	h.request = *r.WithContext(ctx)
 	h.request.Body, h.request.ContentLength = &h.body, body.Len()
 	// With GetBody, a transport may send the request again on its own.
 	h.request.GetBody, h.request.TransferEncoding = nil, nil
-	switch {
-	case body.File != nil:
-		h.body.source = body.Reader()
-	case len(body.Bytes) > 0:
-		h.body.memory.Reset(body.Bytes)
-		h.body.source = &h.body.memory
-	default:
+	if h.body.rest = body.Bytes; body.File != nil {
+		h.body.file = io.NewSectionReader(body.File, 0, body.Size)
+	} else if len(body.Bytes) == 0 {
 		h.request.Body = http.NoBody
 	}
 	return &h.request
 }
 
-func (h *heldRequest) end() {
+func (h *heldRequest) end(original *http.Request) {
 	_ = h.body.Close() // cannot fail
 	// The server cleans up after the original request only.
-	if form := h.request.MultipartForm; form != nil && form != h.original.MultipartForm {
+	if form := h.request.MultipartForm; form != nil && form != original.MultipartForm {
 		_ = form.RemoveAll()
 	}
 }
@@ -113,22 +113,30 @@ func (h *heldRequest) end() {
 // another request, while a goroutine that the handler started may still be reading.
 type heldBody struct {
 	mu     sync.Mutex
-	source io.Reader
-	memory bytes.Reader
+	rest   []byte
+	file   *io.SectionReader
+	closed bool
 }
 
-func (b *heldBody) Read(p []byte) (int, error) {
+func (b *heldBody) Read(p []byte) (n int, err error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.source == nil {
+	switch {
+	case b.closed:
 		return 0, http.ErrBodyReadAfterClose
+	case b.file != nil:
+		return b.file.Read(p)
+	case len(b.rest) == 0:
+		return 0, io.EOF
 	}
-	return b.source.Read(p)
+	n = copy(p, b.rest)
+	b.rest = b.rest[n:]
+	return n, nil
 }
 
 func (b *heldBody) Close() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.source = nil
+	b.closed, b.rest = true, nil
 	return nil
 }

@@ -16,20 +16,20 @@ func (g *Guard) run(x *httpcore.Exchange, w http.ResponseWriter, r *http.Request
 	call := &struct {
 		held     heldRequest
 		recorder recorder
-	}{recorder: recorder{w: w, x: x, r: r}}
+	}{recorder: recorder{w: w, x: x}}
 	rec := &call.recorder
 	x.Outer = httpcore.Snapshot(x.Outer, w.Header())
 
 	settled := false
 	defer func() {
-		call.held.end()
+		call.held.end(r)
 		if !settled {
 			rec.detach()
 			err = g.crashed(x, recover())
 		}
 		switch {
 		case err == nil:
-		case rec.streaming:
+		case rec.stream != nil:
 			err = httpcore.ErrCutOff
 		default:
 			restore(w.Header(), x.Outer)
@@ -39,7 +39,7 @@ func (g *Guard) run(x *httpcore.Exchange, w http.ResponseWriter, r *http.Request
 	rec.detach()
 	trailers, err := rec.settle(x)
 	if settled = true; err == nil {
-		rec.finish(x, trailers)
+		rec.finish(x, r, trailers)
 	}
 	return err
 }

@@ -6,7 +6,10 @@ import "sync/atomic"
 // Budget is safe for concurrent use. Set Limit before the first use.
 type Budget struct {
 	Limit int64
-	used  atomic.Int64
+	// Cores take turns to write used. The padding keeps that from slowing the owner's other fields.
+	_    [56]byte
+	used atomic.Int64
+	_    [56]byte
 }
 
 // Take reserves n, or nothing if that would pass the limit.

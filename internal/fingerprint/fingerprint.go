@@ -8,7 +8,6 @@ package fingerprint
 
 import (
 	"bytes"
-	"crypto/rand"
 	"crypto/sha256"
 	"fmt"
 	"io"
@@ -65,14 +64,11 @@ type Rules struct {
 type Fingerprinter struct {
 	rules   Rules
 	ignored *selector
-	cache   *Cache
-	nonce   [12]byte // keeps its entries in a shared cache apart
 }
 
-// New returns a Fingerprinter. The cache may be shared, or nil.
-func New(rules Rules, cache *Cache) *Fingerprinter {
-	f := &Fingerprinter{rules: rules, cache: cache}
-	_, _ = rand.Read(f.nonce[:]) // never fails
+// New returns a Fingerprinter.
+func New(rules Rules) *Fingerprinter {
+	f := &Fingerprinter{rules: rules}
 	for _, path := range rules.IgnoreJSON {
 		if f.ignored == nil {
 			f.ignored = &selector{}
@@ -94,22 +90,7 @@ const (
 func (f *Fingerprinter) Sum(req *Request) (Sum, error) {
 	s := newScanner()
 	defer s.release()
-	if f.cache == nil || req.Body.File != nil {
-		return f.compute(s, req)
-	}
-	tag := f.cache.tag(s, f.nonce[:], req)
-	if sum, ok := f.cache.get(tag); ok {
-		return sum, nil
-	}
-	sum, err := f.compute(s, req)
-	f.cache.put(tag, sum)
-	return sum, err
-}
-
-func (f *Fingerprinter) compute(s *scanner, req *Request) (Sum, error) {
-	s.out = wire.Append(s.out[:0], req.Method)
-	s.out = wire.Append(s.out, normalHost(req.Host))
-	s.out = wire.Append(s.out, normalPath(req.Path))
+	s.out = wire.Append(wire.Append(wire.Append(s.out, req.Method), normalHost(req.Host)), normalPath(req.Path))
 	if f.rules.Bytes || req.Query == "" || !s.appendForm(Body{Bytes: []byte(req.Query)}, f.rules.IgnoreQuery) {
 		s.out = wire.Append(append(s.out, asBytes), req.Query)
 	}

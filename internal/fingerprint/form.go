@@ -62,6 +62,11 @@ func family(name []byte) []byte {
 	return list
 }
 
+func (s *scanner) addField(start, nameSize int) bool {
+	s.members = append(s.members, member{uint64(nameSize), uint32(start), uint32(len(s.out))})
+	return s.withinLimits()
+}
+
 func (s *scanner) fieldName(m member) []byte  { return s.out[m.start : m.start+uint32(m.key)] }
 func (s *scanner) fieldValue(m member) []byte { return s.out[m.start+uint32(m.key) : m.end] }
 
@@ -89,7 +94,7 @@ func (s *scanner) readForm(body Body) bool {
 			}
 			s.seal(&v)
 		}
-		if !s.push(uint64(nameSize), start) {
+		if !s.addField(start, nameSize) {
 			return false
 		}
 	}
@@ -147,7 +152,7 @@ func (s *scanner) readMultipart(body Body, boundary string) bool {
 		s.out = append(s.out, part.FormName()...)
 		nameSize := len(s.out) - start
 		s.appendHeaderHash(part)
-		if !s.appendContent(part) || !s.push(uint64(nameSize), start) {
+		if !s.appendContent(part) || !s.addField(start, nameSize) {
 			return false
 		}
 	}

@@ -2,8 +2,6 @@ package fingerprint
 
 import (
 	"bytes"
-	"cmp"
-	"encoding/binary"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -17,6 +15,7 @@ const (
 	endOfText     = 0xFF // never part of valid UTF-8
 	byteOrderMark = "\xEF\xBB\xBF"
 	maxNameSize   = 64 << 10
+	smallObject   = 32 // members
 )
 
 // selector is a tree of the dotted paths to ignore or pick. Arrays are looked through.
@@ -53,19 +52,15 @@ func (s *scanner) appendJSON(body Body, selected *selector) bool {
 	return false
 }
 
+// at is the quick half of peek, small enough to be inlined.
+func (s *scanner) at(c byte) bool { return uint(s.pos) < uint(len(s.in)) && s.in[s.pos] == c }
+
 // peek returns the next byte that is not white space, or 0 at the end.
 func (s *scanner) peek() byte {
-	if s.pos < len(s.in) && s.in[s.pos] > ' ' {
-		return s.in[s.pos]
-	}
-	return s.skipSpace()
-}
-
-func (s *scanner) skipSpace() byte {
 	for {
-		for i, c := range s.in[s.pos:] {
-			if c != ' ' && c != '\n' && c != '\t' && c != '\r' {
-				s.pos += i
+		for in, pos := s.in, s.pos; uint(pos) < uint(len(in)); pos++ {
+			if c := in[pos]; c > ' ' || c != ' ' && c != '\n' && c != '\t' && c != '\r' {
+				s.pos = pos
 				return c
 			}
 		}
@@ -76,8 +71,15 @@ func (s *scanner) skipSpace() byte {
 }
 
 func (s *scanner) value(selected *selector, depth int) bool {
+	var next byte
+	if uint(s.pos) < uint(len(s.in)) {
+		next = s.in[s.pos]
+	}
+	if next <= ' ' {
+		next = s.peek()
+	}
 	start, ok := len(s.out), false
-	switch s.peek() {
+	switch next {
 	case '{':
 		return depth < maxDepth && s.object(selected, depth+1)
 	case '[':
@@ -102,11 +104,11 @@ func (s *scanner) array(selected *selector, depth int) bool {
 			return false
 		}
 		s.spill(&v)
-		if more = s.peek() == ','; more {
+		if more = s.at(',') || s.peek() == ','; more {
 			s.pos++
 		}
 	}
-	if s.peek() != ']' {
+	if !s.at(']') {
 		return false
 	}
 	s.pos++
@@ -120,24 +122,26 @@ func (s *scanner) object(selected *selector, depth int) bool {
 	s.out = append(s.out, '{')
 	s.pos++
 	beyondASCII := false
-	for more := s.peek() != '}'; more; {
+	for more := s.at('"') || s.peek() != '}'; more; {
 		at := len(s.out)
-		if s.peek() != '"' {
+		if !s.at('"') && s.peek() != '"' {
 			return false
 		}
-		if !s.shortText() {
-			if !s.longText(false) {
-				return false
-			}
-			beyondASCII = beyondASCII || bytes.ContainsFunc(s.out[at:len(s.out)-1], func(r rune) bool { return r >= utf8.RuneSelf })
+		var name []byte
+		if from := s.pos + 1; s.shortText() {
+			name = s.in[from : s.pos-1] // quicker to read than what was just written
+		} else if s.longText(false) {
+			name = s.out[at+1 : len(s.out)-1]
+			beyondASCII = beyondASCII || len(name) > 0 && slices.Max(name) >= utf8.RuneSelf
+		} else {
+			return false
 		}
-		name := s.out[at+1 : len(s.out)-1]
 		key := sortKey(name)
 		var child *selector
 		if selected != nil {
 			child = selected.children[string(name)]
 		}
-		if s.peek() != ':' {
+		if !s.at(':') && s.peek() != ':' {
 			return false
 		}
 		s.pos++
@@ -146,117 +150,18 @@ func (s *scanner) object(selected *selector, depth int) bool {
 		}
 		if child != nil && child.ignore {
 			s.out = s.out[:at]
-		} else if !s.push(key, at) {
+		} else if s.members = append(s.members, member{key, uint32(at), uint32(len(s.out))}); s.large() && !s.withinLimits() {
 			return false
 		}
-		if more = s.peek() == ','; more {
+		if more = s.at(',') || !s.at('}') && s.peek() == ','; more {
 			s.pos++
 		}
 	}
-	if s.peek() != '}' || beyondASCII && s.namesFoldTogether(s.members[first:]) {
+	if !s.at('}') || beyondASCII && s.namesFoldTogether(s.members[first:]) {
 		return false
 	}
 	s.pos++
 	ok := s.closeObject(start, s.members[first:])
 	s.members = s.members[:first]
 	return ok
-}
-
-// sortKey orders most names by one comparison, and is equal for names that differ only in case.
-func sortKey(name []byte) uint64 {
-	const lowerCase = 0x2020202020202020
-	if cap(name) < 8 {
-		name = append(make([]byte, 0, 8), name...)
-	}
-	key := binary.BigEndian.Uint64(name[:8]) | lowerCase
-	if len(name) < 8 {
-		key &^= ^uint64(0) >> (8 * len(name))
-	}
-	return key
-}
-
-func (s *scanner) name(m member) []byte {
-	text := s.out[m.start+1 : m.end]
-	return text[:bytes.IndexByte(text, endOfText)]
-}
-
-func (s *scanner) compareMembers(a, b member) int {
-	if a.key != b.key {
-		return cmp.Compare(a.key, b.key)
-	}
-	return compareFolded(s.name(a), s.name(b))
-}
-
-func compareFolded(a, b []byte) int {
-	for i := range min(len(a), len(b)) {
-		if order := cmp.Compare(lower(a[i]), lower(b[i])); order != 0 {
-			return order
-		}
-	}
-	return cmp.Compare(len(a), len(b))
-}
-
-func lower(c byte) byte {
-	if 'A' <= c && c <= 'Z' {
-		return c | 0x20
-	}
-	return c
-}
-
-// closeObject sorts the members. It fails on names that are equal, or equal but
-// for case: parsers disagree on which of them wins, so their order has meaning.
-func (s *scanner) closeObject(start int, members []member) bool {
-	moved := s.sortMembers(members)
-	for i := 1; i < len(members); i++ {
-		if members[i-1].key == members[i].key && s.compareMembers(members[i-1], members[i]) == 0 {
-			return false
-		}
-	}
-	v := span{start: start}
-	if moved {
-		s.sorted = append(s.sorted[:0], '{')
-		for _, m := range members {
-			if s.sorted = append(s.sorted, s.out[m.start:m.end]...); len(s.sorted) > spillSize {
-				if v.hash == nil {
-					v.hash = s.takeHash()
-				}
-				v.hash.Write(s.sorted)
-				s.sorted = s.sorted[:0]
-			}
-		}
-		s.out = append(s.out[:start], s.sorted...)
-	}
-	s.out = append(s.out, '}')
-	s.seal(&v)
-	return true
-}
-
-func (s *scanner) sortMembers(members []member) (moved bool) {
-	if len(members) > 24 {
-		slices.SortFunc(members, s.compareMembers)
-		return true
-	}
-	// The usual object is small, and an insertion sort on the keys is twice as quick.
-	for i := 1; i < len(members); i++ {
-		m, j := members[i], i
-		for ; j > 0 && (members[j-1].key > m.key || members[j-1].key == m.key && s.compareMembers(members[j-1], m) > 0); j-- {
-			members[j], moved = members[j-1], true
-		}
-		members[j] = m
-	}
-	return moved
-}
-
-// namesFoldTogether is closeObject's check for names beyond ASCII. It stays out
-// of the order, which must not change with the Unicode tables.
-func (s *scanner) namesFoldTogether(members []member) bool {
-	seen := make(map[string]bool, len(members))
-	for _, m := range members {
-		folded := string(bytes.ToUpper(bytes.ToLower(s.name(m))))
-		if seen[folded] {
-			return true
-		}
-		seen[folded] = true
-	}
-	return false
 }

@@ -3,6 +3,7 @@ package fingerprint
 import (
 	"encoding/binary"
 	"math/bits"
+	"slices"
 	"unicode/utf16"
 	"unicode/utf8"
 )
@@ -12,25 +13,32 @@ const (
 	highBits = 0x80 * eachByte
 )
 
-// special sets the high bit of the first byte that is a quote, a backslash or a
-// control character. Later bytes may be marked wrongly.
+// special has the high bit set in the first byte that is a quote, a backslash or
+// a control character. Later bytes, and those beyond ASCII, may have it or not.
+// Flipping bit 1 puts the quote right above the control characters.
 func special(word uint64) uint64 {
-	quote, backslash := word^'"'*eachByte, word^'\\'*eachByte
-	return ((quote-eachByte)&^quote | (backslash-eachByte)&^backslash | (word-' '*eachByte)&^word) & highBits
+	return ((word ^ 2*eachByte) - 0x21*eachByte) | ((word ^ '\\'*eachByte) - eachByte)
 }
 
-// shortText reads the usual string: short, ASCII and without escapes. Otherwise it reads nothing.
+// shortText reads the usual string: short, ASCII and without escapes. Otherwise
+// it reads nothing. It copies as it scans, a word at a time.
 func (s *scanner) shortText() bool {
-	text := s.in[s.pos:]
-	for n := 1; n+8 <= len(text) && n < maxInline-8; n += 8 {
-		word := binary.LittleEndian.Uint64(text[n:])
-		if marks := special(word) | word&highBits; marks != 0 {
+	start := len(s.out)
+	if cap(s.out)-start < maxInline {
+		s.out = slices.Grow(s.out, maxInline)
+	}
+	text, copied := s.in[s.pos:], (*[maxInline]byte)(s.out[start:start+maxInline])
+	text = text[:min(len(text), maxInline)]
+	for n := 1; n+8 <= len(text); n += 8 {
+		word := binary.LittleEndian.Uint64(text[n : n+8])
+		binary.LittleEndian.PutUint64(copied[n:n+8], word)
+		if marks := (special(word) | word) & highBits; marks != 0 {
 			n += bits.TrailingZeros64(marks) / 8
 			if text[n] != '"' {
 				return false
 			}
-			s.out = append(s.out, text[:n+1]...)
-			s.out[len(s.out)-1] = endOfText
+			copied[0], copied[n] = '"', endOfText
+			s.out = s.out[:start+n+1]
 			s.pos += n + 1
 			return true
 		}
@@ -86,7 +94,7 @@ func plainRun(text []byte) int {
 	n, seen := 0, uint64(0)
 	for ; n+8 <= len(text); n += 8 {
 		word := binary.LittleEndian.Uint64(text[n:])
-		if special(word) != 0 {
+		if special(word)&^word&highBits != 0 {
 			break
 		}
 		seen |= word
@@ -168,7 +176,13 @@ func (s *scanner) literal() bool {
 	default:
 		n = numberSize(text)
 	}
-	s.out = append(append(s.out, text[:n]...), ',')
+	if end := len(s.out) + n; n < 8 && len(text) >= 8 && cap(s.out)-len(s.out) >= 8 { // one word, and no call
+		binary.LittleEndian.PutUint64(s.out[len(s.out):cap(s.out)], binary.LittleEndian.Uint64(text))
+		s.out = s.out[:end]
+	} else {
+		s.out = append(s.out, text[:n]...)
+	}
+	s.out = append(s.out, ',')
 	s.pos += n
 	return n > 0 && n < maxInline
 }

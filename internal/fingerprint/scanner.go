@@ -37,9 +37,10 @@ type scanner struct {
 	members []member // of every object or form that is still open
 	picked  []string
 
-	window []byte
-	sorted []byte
-	hashes []hash.Hash
+	window   []byte
+	sorted   []byte
+	unsorted [maxInline + 32]byte
+	hashes   []hash.Hash
 }
 
 // member is the span of out that holds one name and its value.
@@ -99,27 +100,21 @@ func (s *scanner) ahead(n int) []byte {
 
 func (s *scanner) atEnd() bool { return len(s.ahead(1)) == 0 && !s.broken }
 
-// push closes a member that began at start, and reports whether it is within the limits.
-func (s *scanner) push(key uint64, start int) bool {
-	if len(s.members) == cap(s.members) || len(s.out) > 128<<10 {
-		if len(s.members) >= maxOpenMembers || len(s.out) > maxOpenBytes {
-			return false
-		}
-		s.reserve()
-	}
-	s.members = append(s.members, member{key, uint32(start), uint32(len(s.out))})
-	return true
-}
+func (s *scanner) large() bool { return len(s.out) > 64<<10 || len(s.members) > 4<<10 }
 
-// reserve takes the limits in one step once a body is large: growing towards
-// them would leave several times as much garbage.
-func (s *scanner) reserve() {
-	if len(s.members) > 8<<10 {
+// withinLimits also makes room for them in one step: growing towards them would
+// leave several times as much garbage.
+func (s *scanner) withinLimits() bool {
+	if len(s.members) >= maxOpenMembers || len(s.out) > maxOpenBytes {
+		return false
+	}
+	if len(s.members) > 4<<10 {
 		s.members = slices.Grow(s.members, maxOpenMembers-len(s.members))
 	}
-	if len(s.out) > 128<<10 && cap(s.out) < maxOpenBytes {
-		s.out = slices.Grow(s.out, maxOpenBytes+2*windowSize-len(s.out))
+	if len(s.out) > 64<<10 && cap(s.out) < maxOpenBytes {
+		s.out = slices.Grow(s.out, maxOpenBytes+4*windowSize-len(s.out))
 	}
+	return true
 }
 
 // span is a value being written to out, whose earlier part may have gone into a hash.

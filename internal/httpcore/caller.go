@@ -12,7 +12,7 @@ import (
 
 // scopeOf needs one value from every source. With a part missing or in doubt,
 // callers could share a scope, or a retry could get another and run again.
-func (c *Core) scopeOf(req Request, body fingerprint.Body) (string, error) {
+func (c *Core) scopeOf(req Request, body *fingerprint.Body) (string, error) {
 	if c.options.ScopeFunc {
 		scope := req.Scope()
 		if strings.TrimSpace(scope) == "" {
@@ -45,17 +45,24 @@ func errScope(detail string) *idem.Error {
 
 // appendCredentials leaves out absent sources, so that adding one to the list
 // does not lock callers out of their records.
-func (c *Core) appendCredentials(dst []byte, req Request, body fingerprint.Body) []byte {
-	for i := range c.credentials {
-		source := &c.credentials[i]
-		for _, value := range source.values(req, body) {
+func (x *Exchange) appendCredentials(dst []byte) []byte {
+	sources := x.core.credentials
+	for i := range sources {
+		var values []string
+		source := &sources[i]
+		if source.watched <= 0 {
+			values = source.values(x.req, &x.parts.Body)
+		} else {
+			values = x.headers.get(source.watched)
+		}
+		for _, value := range values {
 			dst = wire.Append(wire.Append(wire.Append(dst, source.kind), source.name), value)
 		}
 	}
 	return dst
 }
 
-func (c *Core) labelsOf(req Request, body fingerprint.Body) (labels []idem.Label) {
+func (c *Core) labelsOf(req Request, body *fingerprint.Body) (labels []idem.Label) {
 	for i := range c.labels {
 		source := &c.labels[i]
 		value := strings.Join(source.values(req, body), ",")

@@ -6,6 +6,7 @@ package httpcore
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -29,6 +30,8 @@ type Request interface {
 	Target() (path, query string)
 	// Header takes a name in canonical form.
 	Header(name string) []string
+	// OfferHeaders offers every header of the request.
+	OfferHeaders(to *Headers)
 	PathValue(name string) string
 	// ClientCertificate returns the DER form, or nil.
 	ClientCertificate() []byte
@@ -81,7 +84,7 @@ const maxResponseLimit = 64 << 20
 type Shared struct {
 	engine   *idem.Engine
 	log      *slog.Logger
-	cache    *fingerprint.Cache
+	recent   *recent
 	memory   budget.Budget
 	disk     budget.Budget
 	spoolDir string
@@ -95,7 +98,7 @@ func NewShared(engine *idem.Engine, maxBufferBytes, maxSpoolBytes int64, spoolDi
 	if maxBufferBytes < 0 || maxSpoolBytes < 0 {
 		return nil, errors.New("the buffer and spool limits must not be negative")
 	}
-	s := &Shared{engine: engine, log: engine.Logger(), cache: fingerprint.NewCache(), spoolDir: spoolDir}
+	s := &Shared{engine: engine, log: engine.Logger(), recent: newRecent(), spoolDir: spoolDir}
 	s.memory.Limit = cmp.Or(maxBufferBytes, 256<<20)
 	s.disk.Limit = cmp.Or(maxSpoolBytes, 4<<30)
 	if spoolDir != "" {
@@ -112,6 +115,7 @@ func NewShared(engine *idem.Engine, maxBufferBytes, maxSpoolBytes int64, spoolDi
 type Core struct {
 	*Shared
 	options       Options
+	watched       watchList
 	scope         []Source
 	credentials   []Source
 	labels        []Source
@@ -119,6 +123,7 @@ type Core struct {
 	secretScope   bool
 	fingerprinter *fingerprint.Fingerprinter
 	recover       idem.RecoverFunc[[]byte]
+	nonce         [12]byte // keeps its recent requests apart from those of other routes
 }
 
 // DefaultCredentials returns the sources that bind a record to its caller unless others are named.
@@ -144,8 +149,17 @@ func New(shared *Shared, options Options) (*Core, error) {
 	c.credentials, _ = ParseSources(options.Credentials)
 	c.scope, _ = ParseSources(options.ScopeFrom)
 	c.labels, _ = ParseSources(options.Labels)
+	for _, name := range []string{keyLines: options.KeyHeader, upgradeLines: "Upgrade", contentTypeLines: "Content-Type", contentEncodingLines: contentEncoding} {
+		c.watched.add(name)
+	}
+	for i := range c.credentials {
+		if source := &c.credentials[i]; source.kind == "header" && source.name != "Host" {
+			source.watched = c.watched.add(source.name)
+		}
+	}
 	rules, _ := options.fingerprintRules()
-	c.fingerprinter = fingerprint.New(rules, shared.cache)
+	c.fingerprinter = fingerprint.New(rules)
+	_, _ = rand.Read(c.nonce[:]) // never fails
 	c.secretScope = slices.ContainsFunc(c.scope, c.isSecret)
 	if options.Recover != nil {
 		c.recover = c.askHook

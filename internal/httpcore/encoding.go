@@ -13,6 +13,8 @@ import (
 	"github.com/klauspost/compress/zstd"
 )
 
+const contentEncoding = "Content-Encoding"
+
 // codings lists the content codings of a message, in the order of application.
 func codings(lines []string) (names []string) {
 	for _, line := range lines {

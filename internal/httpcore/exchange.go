@@ -29,61 +29,84 @@ const (
 type Exchange struct {
 	Run *idem.Run
 
-	core        *Core
-	req         Request
-	request     idem.Request
-	spool       spool
-	credentials []byte
-	result      []byte // of a replay
+	core    *Core
+	req     Request
+	request idem.Request
+	spool   spool
+	headers Headers
+	parts   fingerprint.Request
+	tag     requestTag
+	result  []byte // of a replay
 
 	recording
 }
 
-// Protects reports whether a request needs an Exchange. Otherwise it passes.
-func (c *Core) Protects(req Request) bool {
+// Protects reports whether the core protects a request. If so, Begin and Close
+// must follow. Otherwise the request passes.
+func (x *Exchange) Protects(core *Core, req Request) bool {
+	x.headers.list, x.headers.found = &core.watched, 0
+	req.OfferHeaders(&x.headers)
 	method := req.Method()
-	if IsSafe(method) {
+	mustHaveKey := core.options.Required && (method == http.MethodPost || method == http.MethodPatch)
+	if len(x.headers.get(keyLines)) == 0 && !mustHaveKey || IsSafe(method) || isUpgrade(x.headers.get(upgradeLines), req) {
 		return false
 	}
-	mustHaveKey := c.options.Required && (method == http.MethodPost || method == http.MethodPatch)
-	return (mustHaveKey || len(req.Header(c.options.KeyHeader)) > 0) && !isUpgrade(req)
+	x.core, x.spool.core, x.req, x.parts.Method = core, core, req, method
+	return true
 }
 
-// Begin decides about a request that the core protects. The error goes with Refuse.
-func (x *Exchange) Begin(core *Core, req Request) (Action, error) {
-	x.core, x.spool.core, x.req = core, core, req
+// Begin decides about a protected request. The error goes with Refuse.
+func (x *Exchange) Begin() (Action, error) {
+	c := x.core
+	if err := x.read(); err != nil {
+		return Refuse, err
+	}
+	var entry *recentEntry
+	if x.tagRequest() {
+		var found bool
+		if entry, found = c.recent.find(&x.tag); found {
+			var receipt idem.Receipt
+			entry.load(&x.tag, &receipt)
+			if result, done := c.engine.Replay(&receipt); done {
+				return x.repeat(result)
+			}
+		}
+	}
 	if err := x.describe(); err != nil {
 		return Refuse, err
 	}
-	run, record, err := core.engine.Begin(req.Context(), &x.request)
+	run, record, err := c.engine.Begin(x.req.Context(), &x.request)
 	switch {
-	case run != nil:
-		x.Run = run
-		return Run, nil
-	case err == nil && core.options.RejectDuplicates:
-		return Refuse, &idem.Error{Code: idem.ErrDuplicate, Detail: "This request has already been handled, and was not run again. Use a new key only for a new operation."}
-	case err == nil:
-		x.result = record.Result
-		return Replay, nil
 	case errors.Is(err, idem.ErrNested): // a guard further out has it
 		return Pass, nil
+	case err != nil:
+		return Refuse, err
+	case run == nil:
+		if entry != nil {
+			entry.store(&x.tag, idem.Receipt{ID: record.ID, Owner: record.Owner})
+		}
+		return x.repeat(record.Result)
+	case entry != nil:
+		entry.store(&x.tag, run.Receipt())
 	}
-	return Refuse, err
+	x.Run = run
+	return Run, nil
 }
 
-func (x *Exchange) describe() (err error) {
-	c, req, r := x.core, x.req, &x.request
-	path, query := req.Target()
-	*r = idem.Request{
-		Strategy: "key", Method: req.Method(), Path: path, SecretScope: c.secretScope,
-		TrustedScope: c.trusted, Policy: c.options.Policy, Recover: c.recover,
+func (x *Exchange) repeat(result []byte) (Action, error) {
+	if x.core.options.RejectDuplicates {
+		return Refuse, &idem.Error{Code: idem.ErrDuplicate,
+			Detail: "This request has already been handled, and was not run again. Use a new key only for a new operation."}
 	}
-	lines := req.Header(c.options.KeyHeader)
-	if len(lines) == 0 {
-		return &idem.Error{Code: idem.ErrKeyMissing, Detail: "This request needs an " + c.options.KeyHeader +
-			" header. Make one value for the operation, such as a UUID, and send it with every retry."}
-	}
-	if r.Key, err = c.parseKey(lines); err != nil {
+	x.result = result
+	return Replay, nil
+}
+
+// read takes from the request what says whose it is and what it asks.
+func (x *Exchange) read() (err error) {
+	c, req, r, parts := x.core, x.req, &x.request, &x.parts
+	parts.Path, parts.Query = req.Target()
+	if r.Key, err = c.parseKey(x.headers.get(keyLines)); err != nil {
 		return err
 	}
 	if c.memory.Spent() {
@@ -92,47 +115,49 @@ func (x *Exchange) describe() (err error) {
 	if err := req.ReadBody(c.options.BodyTimeout, &x.spool); err != nil {
 		return err
 	}
-	body := x.spool.body()
-	if r.Scope, err = c.scopeOf(req, body); err != nil {
+	x.spool.show(&parts.Body)
+	parts.Host = req.Host()
+	parts.ContentType, parts.Compressed = "", len(codings(x.headers.get(contentEncodingLines))) > 0
+	if types := x.headers.get(contentTypeLines); len(types) == 1 { // servers disagree about two
+		parts.ContentType = types[0]
+	}
+	if r.Scope, err = c.scopeOf(req, &parts.Body); err != nil {
 		return err
 	}
 	if !c.trusted {
-		x.credentials = c.appendCredentials(x.credentials[:0], req, body)
-		r.Credentials = x.credentials
+		r.Credentials = x.appendCredentials(r.Credentials)
 	}
-	r.Labels = c.labelsOf(req, body)
-	r.Fingerprint, err = c.fingerprinter.Sum(&fingerprint.Request{
-		Method: r.Method, Host: req.Host(), Path: path, Query: query, Body: body,
-		ContentType: contentType(req), Compressed: len(codings(req.Header("Content-Encoding"))) > 0,
-	})
-	if err != nil {
+	return nil
+}
+
+// describe completes the engine's request.
+func (x *Exchange) describe() (err error) {
+	c, r := x.core, &x.request
+	r.Strategy, r.Method, r.Path = "key", x.parts.Method, x.parts.Path
+	r.SecretScope, r.TrustedScope, r.Policy, r.Recover = c.secretScope, c.trusted, c.options.Policy, c.recover
+	r.Labels = c.labelsOf(x.req, &x.parts.Body)
+	if r.Fingerprint, err = c.fingerprinter.Sum(&x.parts); err != nil {
 		return x.spool.failed(err)
 	}
 	return nil
 }
 
-// contentType is empty, which means bytes, if servers could disagree about it.
-func contentType(req Request) string {
-	if lines := req.Header("Content-Type"); len(lines) == 1 {
-		return lines[0]
-	}
-	return ""
-}
-
 // Body returns the request's body. It must not be read after Close.
-func (x *Exchange) Body() fingerprint.Body { return x.spool.body() }
+func (x *Exchange) Body() fingerprint.Body { return x.parts.Body }
 
 // Close frees what the exchange holds.
 func (x *Exchange) Close() {
 	x.spool.reset()
-	x.recording.reset(&x.core.memory)
-	clear(x.credentials)
-	x.Run, x.req, x.result, x.request = nil, nil, nil, idem.Request{}
+	if x.Run != nil {
+		x.recording.reset(&x.core.memory)
+	}
+	x.Run, x.req, x.result, x.parts.Body = nil, nil, nil, fingerprint.Body{}
+	x.request.Key, x.request.Credentials = "", x.request.Credentials[:0]
 }
 
 func (x *Exchange) trace(outcome string, status int) {
 	if ctx, log := x.req.Context(), x.core.log; log.Enabled(ctx, slog.LevelDebug) {
 		log.DebugContext(ctx, "request", "outcome", outcome, "status", status,
-			"method", x.request.Method, "path", x.request.Path, "key", x.request.Key)
+			"method", x.parts.Method, "path", x.parts.Path, "key", x.request.Key)
 	}
 }

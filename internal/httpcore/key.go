@@ -1,6 +1,7 @@
 package httpcore
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"strings"
@@ -10,8 +11,12 @@ import (
 
 const maxKeySize = 255
 
-// parseKey reads the lines of the key header, of which there is at least one.
+// parseKey reads the lines of the key header.
 func (c *Core) parseKey(lines []string) (key string, _ error) {
+	if len(lines) == 0 {
+		return "", &idem.Error{Code: idem.ErrKeyMissing, Detail: "This request needs an " + c.options.KeyHeader +
+			" header. Make one value for the operation, such as a UUID, and send it with every retry."}
+	}
 	for i, line := range lines {
 		spelled, err := spellKey(line)
 		if err == nil && i > 0 && spelled != key {
@@ -28,7 +33,7 @@ func (c *Core) parseKey(lines []string) (key string, _ error) {
 
 func spellKey(line string) (string, error) {
 	key := trimSpace(line)
-	for i := range len(key) {
+	for i := printableStart(key); i < len(key); i++ {
 		if key[i]-' ' > '~'-' ' {
 			return "", fmt.Errorf("has byte 0x%02X at position %d", key[i], i+1)
 		}
@@ -46,6 +51,18 @@ func spellKey(line string) (string, error) {
 		return "", fmt.Errorf("has %d characters", len(key))
 	}
 	return key, nil
+}
+
+// printableStart skips printable ASCII eight bytes at a time.
+func printableStart(text string) (n int) {
+	const eachByte = 0x0101010101010101
+	for ; n+8 <= len(text); n += 8 {
+		word := binary.LittleEndian.Uint64([]byte(text[n : n+8]))
+		if (word|(word+eachByte)|(word-' '*eachByte))&(0x80*eachByte) != 0 {
+			break
+		}
+	}
+	return n
 }
 
 func trimSpace(text string) string {

@@ -77,7 +77,7 @@ func (x *Exchange) response() Response {
 	if x.overflow {
 		return response
 	}
-	if body, err := decompress(bytes.NewReader(x.Recorded()), codings(response.Header["Content-Encoding"])); err == nil {
+	if body, err := decompress(bytes.NewReader(x.Recorded()), codings(response.Header[contentEncoding])); err == nil {
 		defer body.Close()
 		if plain, err := io.ReadAll(io.LimitReader(body, maxResponseLimit)); err == nil {
 			response.Body = plain

@@ -16,8 +16,7 @@ func IsSafe(method string) bool {
 
 // isUpgrade reports whether a request asks to leave HTTP. An offer of h2c does
 // not: some clients, Java's among them, add it to ordinary requests.
-func isUpgrade(req Request) bool {
-	protocols := req.Header("Upgrade")
+func isUpgrade(protocols []string, req Request) bool {
 	return len(protocols) > 0 && !HasToken(protocols, "h2c") && HasToken(req.Header("Connection"), "upgrade")
 }
 

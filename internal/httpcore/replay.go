@@ -28,9 +28,9 @@ func (n notStored) Error() string { return fmt.Sprintf("the first response had s
 // Replay writes the stored response. An error other than ErrCutOff is a
 // refusal, and nothing has been written.
 func (x *Exchange) Replay(w http.ResponseWriter) error {
-	stored, ok := decodeResponse(x.result)
+	var stored storedResponse
 	switch {
-	case !ok:
+	case !stored.decode(x.result):
 		return idem.RetryLater(idem.ErrStoreUnavailable, "The stored response has a format that this release cannot read. Nothing was run.", nil)
 	case stored.notStored:
 		return &idem.Error{Code: idem.ErrResultNotStored, Err: notStored{stored.status, stored.location}, Detail: fmt.Sprintf(
@@ -38,7 +38,11 @@ func (x *Exchange) Replay(w http.ResponseWriter) error {
 	}
 	x.trace("replayed", stored.status)
 	header := w.Header()
-	values := applyFields(header, stored.headers, append(make([]string, 0, 4), "true"))
+	values := append(make([]string, 0, min(2+len(stored.headers)/32, 16)), "true")
+	var plain io.ReadCloser
+	if applyFields(header, stored.headers, values[1:]) && len(stored.body) > 0 {
+		plain = x.plainBody(header, stored.body)
+	}
 	header[ReplayedHeader] = values[:1:1]
 	if stored.status >= http.StatusBadRequest {
 		header[ShouldRetryHeader] = []string{"false"}
@@ -51,7 +55,7 @@ func (x *Exchange) Replay(w http.ResponseWriter) error {
 	}
 
 	// A failed write means that the client has gone, and it can ask again.
-	if plain := x.plainBody(header, stored); plain != nil {
+	if plain != nil {
 		defer plain.Close()
 		w.WriteHeader(stored.status)
 		if _, err := io.Copy(w, plain); err != nil {
@@ -60,26 +64,24 @@ func (x *Exchange) Replay(w http.ResponseWriter) error {
 	} else if w.WriteHeader(stored.status); len(stored.body) > 0 {
 		_, _ = w.Write(stored.body)
 	}
-	maps.Copy(header, trailers)
+	if trailers != nil {
+		maps.Copy(header, trailers)
+	}
 	return nil
 }
 
 // plainBody returns the body unpacked, if it was compressed for the first
 // client in a way that this one did not ask for.
-func (x *Exchange) plainBody(header http.Header, stored storedResponse) io.ReadCloser {
-	const name = "Content-Encoding"
-	if !bytes.Contains(stored.headers, []byte(name)) || len(stored.body) == 0 {
-		return nil
-	}
-	applied, accepted := codings(header[name]), x.req.Header("Accept-Encoding")
+func (x *Exchange) plainBody(header http.Header, body []byte) io.ReadCloser {
+	applied, accepted := codings(header[contentEncoding]), x.req.Header("Accept-Encoding")
 	if !slices.ContainsFunc(applied, func(coding string) bool { return !accepts(accepted, coding) }) {
 		return nil
 	}
-	plain, err := decompress(bytes.NewReader(stored.body), applied)
+	plain, err := decompress(bytes.NewReader(body), applied)
 	if err != nil {
 		return nil // the bytes as they are, under their true label, are the best there is
 	}
-	for _, name := range []string{name, "Content-Length", "Content-Md5", "Content-Digest", "Repr-Digest", "Digest"} {
+	for _, name := range []string{contentEncoding, "Content-Length", "Content-Md5", "Content-Digest", "Repr-Digest", "Digest"} {
 		delete(header, name)
 	}
 	if tag := header.Get("Etag"); strings.HasPrefix(tag, `"`) {

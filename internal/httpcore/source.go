@@ -13,6 +13,7 @@ import (
 type Source struct {
 	kind, name string
 	path       fingerprint.JSONPath
+	watched    int // its number in the watch list, if positive
 }
 
 // ParseSource reads a source such as "header:X-Account-Id" or "json:order.id".
@@ -58,10 +59,10 @@ func (s Source) PathName() string {
 	return s.name
 }
 
-func (s *Source) values(req Request, body fingerprint.Body) []string {
+func (s *Source) values(req Request, body *fingerprint.Body) []string {
 	switch s.kind {
 	case "header":
-		if s.name == "Host" {
+		if s.name == "Host" { // which servers keep apart
 			return []string{req.Host()}
 		}
 		return req.Header(s.name)
@@ -78,9 +79,9 @@ func (s *Source) values(req Request, body fingerprint.Body) []string {
 		_, query := req.Target()
 		return fingerprint.QueryValues(query, s.name)
 	case "form":
-		return fingerprint.FormValues(body, first(req.Header("Content-Type")), s.name)
+		return fingerprint.FormValues(*body, first(req.Header("Content-Type")), s.name)
 	default:
-		return s.path.Values(body)
+		return s.path.Values(*body)
 	}
 }
 

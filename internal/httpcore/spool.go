@@ -54,17 +54,18 @@ type spool struct {
 	size   int64 // of the file
 }
 
-func (s *spool) body() fingerprint.Body {
+func (s *spool) show(body *fingerprint.Body) {
 	if s.file != nil {
-		return fingerprint.Body{File: s.file, Size: s.size}
+		body.File, body.Size = s.file, s.size
+	} else {
+		body.Bytes = s.memory.data
 	}
-	return fingerprint.Body{Bytes: s.memory.data}
 }
 
 // Fill implements [Filler].
 func (s *spool) Fill(body io.Reader, declared int64) (int64, error) {
 	err := s.fill(body, declared)
-	return s.body().Len(), err
+	return s.size + int64(len(s.memory.data)), err
 }
 
 // fill takes room as the bytes arrive, not as they are promised.
@@ -107,7 +108,7 @@ func (s *spool) makeRoom(declared int64) error {
 		return s.flush()
 	}
 	if declared >= capacity {
-		wanted = min(wanted, max(declared+1, 1<<10))
+		wanted = min(wanted, max(declared+1, 4<<10))
 	}
 	if !s.memory.grow(int(min(max(4*capacity, 4<<10), wanted)), &s.core.memory, s.core.memory.Limit) {
 		return errBuffersFull()

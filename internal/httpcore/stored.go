@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+	"unsafe"
 
 	"github.com/idem/idem/internal/wire"
 )
@@ -73,14 +74,20 @@ func (c *Core) appendHead(dst []byte, status int, fields, outer []Field) []byte 
 }
 
 func (c *Core) stores(name string) bool {
-	switch http.CanonicalHeaderKey(name) {
-	case "Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Connection", "Te", "Trailer",
-		"Transfer-Encoding", "Upgrade", "Date", ReleaseHeader:
-		return false
-	case "Set-Cookie", "Set-Cookie2":
+	if isNamed(name, "Set-Cookie") || isNamed(name, "Set-Cookie2") {
 		return c.options.StoreCookies
 	}
+	for _, unstored := range &unstoredHeaders {
+		if isNamed(name, unstored) {
+			return false
+		}
+	}
 	return !strings.HasPrefix(name, http.TrailerPrefix)
+}
+
+var unstoredHeaders = [...]string{
+	"Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Connection", "Te", "Trailer",
+	"Transfer-Encoding", "Upgrade", "Date", ReleaseHeader,
 }
 
 func appendField(dst []byte, name string, values []string, adds bool) []byte {
@@ -119,31 +126,32 @@ type storedResponse struct {
 	location                string // if notStored
 }
 
-func decodeResponse(result []byte) (r storedResponse, ok bool) {
+func (r *storedResponse) decode(result []byte) bool {
 	if len(result) < headerSizeAt {
-		return r, false
+		return false
 	}
 	r.status = int(binary.BigEndian.Uint16(result[1:]))
 	if result[0] == resultNotStored {
 		r.notStored, r.location = true, string(result[headerSizeAt:])
-		return r, true
+		return true
 	}
 	if result[0] != resultResponse || len(result) < headSize || r.status < 200 || r.status > 999 {
-		return r, false
+		return false
 	}
 	bodyAt := headSize + int64(binary.BigEndian.Uint32(result[headerSizeAt:]))
 	trailersAt := int64(len(result)) - int64(binary.BigEndian.Uint32(result[trailerSizeAt:]))
 	if bodyAt > trailersAt {
-		return r, false
+		return false
 	}
 	r.headers, r.body, r.trailers = result[headSize:bodyAt], result[bodyAt:trailersAt], result[trailersAt:]
-	return r, true
+	return true
 }
 
-// applyFields decodes fields into header. All their text shares one allocation,
-// and their values go into spare, which it returns.
-func applyFields(header http.Header, block []byte, spare []string) []string {
-	text, reader := string(block), wire.NewReader(block)
+// applyFields decodes fields into header, and reports whether they have a
+// Content-Encoding. Their text is that of block, which a store never changes, and
+// their values go into spare.
+func applyFields(header http.Header, block []byte, spare []string) (encoded bool) {
+	text, reader := unsafe.String(unsafe.SliceData(block), len(block)), wire.NewReader(block)
 	next := func() string {
 		size := len(reader.Bytes())
 		end := len(text) - len(reader.Rest())
@@ -159,6 +167,7 @@ func applyFields(header http.Header, block []byte, spare []string) []string {
 		} else {
 			header[name] = append(slices.Clip(header[name]), values...)
 		}
+		encoded = encoded || name == contentEncoding
 	}
-	return spare
+	return encoded
 }

@@ -9,6 +9,9 @@ func AppendUint(dst []byte, n uint64) []byte { return binary.AppendUvarint(dst, 
 
 // Append appends text behind its length, so that neighbours cannot run together.
 func Append[T string | []byte](dst []byte, text T) []byte {
+	if len(text) == 0 {
+		return append(dst, 0)
+	}
 	return append(binary.AppendUvarint(dst, uint64(len(text))), text...)
 }
 
@@ -30,6 +33,14 @@ func (r *Reader) Rest() []byte { return r.rest }
 
 // Uint reads what AppendUint wrote.
 func (r *Reader) Uint() uint64 {
+	if rest := r.rest; len(rest) > 0 && rest[0] < 0x80 {
+		r.rest = rest[1:]
+		return uint64(rest[0])
+	}
+	return r.longUint()
+}
+
+func (r *Reader) longUint() uint64 {
 	n, size := binary.Uvarint(r.rest)
 	if size <= 0 {
 		r.fail()
@@ -61,7 +72,14 @@ func (r *Reader) Fixed(n int) []byte {
 }
 
 // Bytes reads what Append wrote.
-func (r *Reader) Bytes() []byte { return r.Fixed(r.Count()) }
+func (r *Reader) Bytes() []byte {
+	if rest := r.rest; len(rest) > 0 && rest[0] < 0x80 && int(rest[0]) < len(rest) { // a one-byte length
+		end := 1 + int(rest[0])
+		r.rest = rest[end:]
+		return rest[1:end:end]
+	}
+	return r.Fixed(r.Count())
+}
 
 // Text reads what Append wrote, as a copy.
 func (r *Reader) Text() string { return string(r.Bytes()) }

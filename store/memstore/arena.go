@@ -4,10 +4,10 @@ import (
 	"encoding/binary"
 	"iter"
 	"math/bits"
+	"slices"
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/budget"
-	"github.com/idem/idem/internal/wire"
 )
 
 const (
@@ -15,7 +15,18 @@ const (
 	maxChunkSize = 1 << offsetBits
 	// A larger record gets a chunk of its own, so that chunks end up nearly full.
 	maxSharedRecord = maxChunkSize / 8
-	recordOverhead  = len(idem.ID{}) + len(idem.Owner{}) + 5*binary.MaxVarintLen64
+)
+
+// A record starts with its id, its owner, three times of six bytes each, and the
+// sizes of its meta and its result.
+const (
+	ownerAt      = len(idem.ID{})
+	claimedAtAt  = ownerAt + len(idem.Owner{})
+	leaseUntilAt = claimedAtAt + 6
+	expiresAtAt  = leaseUntilAt + 6
+	metaSizeAt   = expiresAtAt + 6
+	resultSizeAt = metaSizeAt + 4
+	headSize     = resultSizeAt + 4
 )
 
 // arena holds done records in chunks without pointers, which cost the garbage
@@ -26,10 +37,13 @@ type arena struct {
 	index   index
 	chunks  []chunk
 	vacant  []int
-	filling map[int]int // the chunk that takes new records, by retention class
+	filling []filling
 	size    int
 	bytes   *budget.Budget
 }
+
+// filling names the chunk that takes the new records of one class of retention.
+type filling struct{ class, number int }
 
 type chunk struct {
 	data                    []byte
@@ -38,42 +52,51 @@ type chunk struct {
 
 func (a *arena) at(place location) []byte { return a.chunks[place.chunk()].data[place.offset():] }
 
-func (a *arena) slotOf(id idem.ID, hash uint64) int {
-	return a.index.search(hash, func(place location) bool { return idem.ID(a.at(place)) == id })
-}
-
-func (a *arena) find(id idem.ID, hash uint64, e *entry) {
-	if slot := a.slotOf(id, hash); slot >= 0 {
-		decode(a.at(a.index.location(slot)), e)
+// find forgets an expired record on the way, so that its id can be added again.
+func (a *arena) find(id *idem.ID, hash uint64, now millis, e *entry) bool {
+	slot := a.index.search(hash, func(place location) bool { return *(*idem.ID)(a.at(place)) == *id })
+	if slot < 0 {
+		return false
 	}
-}
-
-func (a *arena) add(id idem.ID, hash uint64, e *entry) {
-	if slot := a.slotOf(id, hash); slot >= 0 { // an expired record that has not been swept
+	if decode(a.at(a.index.location(slot)), e); e.expiresAt <= now {
 		a.index.remove(slot)
+		return false
 	}
-	number := a.chunkWithRoom(recordOverhead+len(e.meta)+len(e.result), e)
+	return true
+}
+
+func (a *arena) add(id *idem.ID, hash uint64, e *entry) {
+	number := a.chunkWithRoom(headSize+len(e.meta)+len(e.result), e)
 	c := &a.chunks[number]
 	if grown := a.index.insert(hash, locate(number, len(c.data))); grown != 0 {
 		a.bytes.Add(grown)
 	}
 	c.lastExpiry = max(c.lastExpiry, e.expiresAt)
-	c.data = append(append(c.data, id[:]...), e.owner[:]...)
-	c.data = wire.AppendUint(c.data, uint64(e.claimedAt))
-	c.data = wire.AppendUint(c.data, uint64(e.leaseUntil-e.claimedAt))
-	c.data = wire.AppendUint(c.data, uint64(e.expiresAt-e.leaseUntil))
-	c.data = wire.Append(wire.Append(c.data, e.meta), e.result)
+	start := len(c.data)
+	c.data = c.data[:start+headSize]
+	head := (*[headSize]byte)(c.data[start:])
+	*(*idem.ID)(head[:]), *(*idem.Owner)(head[ownerAt:]) = *id, e.owner
+	// In this order, each write covers the two spare bytes of the one before.
+	binary.LittleEndian.PutUint64(head[claimedAtAt:], uint64(e.claimedAt))
+	binary.LittleEndian.PutUint64(head[leaseUntilAt:], uint64(e.leaseUntil))
+	binary.LittleEndian.PutUint64(head[expiresAtAt:], uint64(e.expiresAt))
+	binary.LittleEndian.PutUint32(head[metaSizeAt:], uint32(len(e.meta)))
+	binary.LittleEndian.PutUint32(head[resultSizeAt:], uint32(len(e.result)))
+	c.data = append(append(c.data, e.meta...), e.result...)
 }
 
 // decode reads the record that data starts with, and returns what follows it.
 func decode(data []byte, e *entry) []byte {
-	reader := wire.NewReader(data[len(idem.ID{}):])
-	e.state, e.owner = idem.Done, idem.Owner(reader.Fixed(len(e.owner)))
-	e.claimedAt = millis(reader.Uint())
-	e.leaseUntil = e.claimedAt + millis(reader.Uint())
-	e.expiresAt = e.leaseUntil + millis(reader.Uint())
-	e.meta, e.result = reader.Bytes(), reader.Bytes()
-	return reader.Rest()
+	const sixBytes = 1<<48 - 1
+	head := (*[headSize]byte)(data)
+	e.state, e.owner = idem.Done, idem.Owner(head[ownerAt:])
+	e.claimedAt = millis(binary.LittleEndian.Uint64(head[claimedAtAt:]) & sixBytes)
+	e.leaseUntil = millis(binary.LittleEndian.Uint64(head[leaseUntilAt:]) & sixBytes)
+	e.expiresAt = millis(binary.LittleEndian.Uint64(head[expiresAtAt:]) & sixBytes)
+	resultAt := headSize + int(binary.LittleEndian.Uint32(head[metaSizeAt:]))
+	end := resultAt + int(binary.LittleEndian.Uint32(head[resultSizeAt:]))
+	e.meta, e.result = data[headSize:resultAt:resultAt], data[resultAt:end:end]
+	return data[end:]
 }
 
 func (a *arena) chunkWithRoom(size int, e *entry) int {
@@ -81,16 +104,15 @@ func (a *arena) chunkWithRoom(size int, e *entry) int {
 		return a.newChunk(size, e.expiresAt)
 	}
 	class := bits.Len64(uint64(e.expiresAt - e.leaseUntil))
-	number, found := a.filling[class]
-	if !found || cap(a.chunks[number].data)-len(a.chunks[number].data) < size {
-		// Chunks grow with the arena, so that a small store stays small.
-		number = a.newChunk(min(max(minChunkSize, 1<<bits.Len(uint(a.size/16)), size), maxChunkSize), e.expiresAt)
-		if a.filling == nil {
-			a.filling = map[int]int{}
-		}
-		a.filling[class] = number
+	i := slices.IndexFunc(a.filling, func(f filling) bool { return f.class == class })
+	if i < 0 {
+		i, a.filling = len(a.filling), append(a.filling, filling{class: class})
+	} else if data := a.chunks[a.filling[i].number].data; cap(data)-len(data) >= size {
+		return a.filling[i].number
 	}
-	return number
+	// Chunks grow with the arena, so that a small store stays small.
+	a.filling[i].number = a.newChunk(min(max(minChunkSize, 1<<bits.Len(uint(a.size/16)), size), maxChunkSize), e.expiresAt)
+	return a.filling[i].number
 }
 
 func (a *arena) newChunk(size int, expiry millis) int {
@@ -109,11 +131,7 @@ func (a *arena) newChunk(size int, expiry millis) int {
 func (a *arena) expiredChunks(now millis) (numbers []int) {
 	// A chunk stops filling once it holds an expired record, or a trickle of new
 	// ones would keep it for ever.
-	for class, number := range a.filling {
-		if a.chunks[number].firstExpiry <= now {
-			delete(a.filling, class)
-		}
-	}
+	a.filling = slices.DeleteFunc(a.filling, func(f filling) bool { return a.chunks[f.number].firstExpiry <= now })
 	for number := range a.chunks {
 		if c := &a.chunks[number]; c.data != nil && c.lastExpiry <= now {
 			numbers = append(numbers, number)

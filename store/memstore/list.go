@@ -28,13 +28,16 @@ func (s *Store) List(_ context.Context, query idem.Query) (idem.Page, error) {
 	for i := first; i < len(s.shards); i, after = i+1, nil {
 		for _, id := range s.shards[i].sortedIDs(query.Unfinished, after) {
 			sh, hash, now := s.lock(id)
-			e := sh.find(id, hash, now)
+			var e entry
+			sh.find(&id, hash, now, &e)
 			sh.mu.Unlock()
 			if e.state == idem.Absent || query.Unfinished && e.state == idem.Done {
 				continue
 			}
+			var record idem.Record
 			e.result = nil
-			if page.Records = append(page.Records, s.export(id, &e, now)); len(page.Records) == query.Limit {
+			s.export(&record, &id, &e, now)
+			if page.Records = append(page.Records, record); len(page.Records) == query.Limit {
 				page.Next = id.String()
 				return page, nil
 			}

@@ -32,10 +32,11 @@ const (
 
 // Store is an [idem.Store] in memory.
 type Store struct {
-	shards [1 << shardBits]shard
-	seed   maphash.Seed
-	epoch  time.Time
-	bytes  budget.Budget
+	shards      [1 << shardBits]shard
+	seed        maphash.Seed
+	epoch       time.Time
+	epochMillis millis
+	bytes       budget.Budget
 
 	stop    context.CancelFunc
 	sweeper sync.WaitGroup
@@ -46,6 +47,7 @@ var _ idem.Store = (*Store)(nil)
 // New returns an empty store. Close stops its sweeper.
 func New(options Options) *Store {
 	s := &Store{seed: maphash.MakeSeed(), epoch: time.Now()}
+	s.epochMillis = s.epoch.UnixMilli()
 	s.bytes.Limit = cmp.Or(max(options.MaxBytes, 0), 1<<30)
 	for i := range s.shards {
 		s.shards[i].done.bytes = &s.bytes
@@ -83,43 +85,46 @@ func (s *Store) lock(id idem.ID) (sh *shard, hash uint64, now millis) {
 	return sh, hash, s.now()
 }
 
-func (s *Store) export(id idem.ID, e *entry, now millis) idem.Record {
-	epoch := s.epoch.UnixMilli()
-	if e.state == idem.Absent {
-		return idem.Record{ID: id, ReadAt: time.UnixMilli(epoch + now)}
-	}
-	return idem.Record{
-		ID: id, State: e.state, Owner: e.owner, Meta: e.meta, Result: e.result,
-		ClaimedAt: time.UnixMilli(epoch + e.claimedAt), LeaseUntil: time.UnixMilli(epoch + e.leaseUntil),
-		ExpiresAt: time.UnixMilli(epoch + e.expiresAt), ReadAt: time.UnixMilli(epoch + now),
+func (s *Store) export(r *idem.Record, id *idem.ID, e *entry, now millis) {
+	r.ID, r.ReadAt = *id, s.time(now)
+	if e.state != idem.Absent {
+		r.State, r.Owner, r.Meta, r.Result = e.state, e.owner, e.meta, e.result
+		r.ClaimedAt, r.LeaseUntil, r.ExpiresAt = s.time(e.claimedAt), s.time(e.leaseUntil), s.time(e.expiresAt)
 	}
 }
 
+func (s *Store) time(t millis) time.Time { return time.UnixMilli(s.epochMillis + t) }
+
 // Claim implements [idem.Store].
-func (s *Store) Claim(_ context.Context, claim idem.Claim) (idem.Record, error) {
+func (s *Store) Claim(_ context.Context, claim idem.Claim) (record idem.Record, _ error) {
 	sh, hash, now := s.lock(claim.ID)
 	defer sh.mu.Unlock()
-	e := sh.find(claim.ID, hash, now)
+	var e entry
+	sh.find(&claim.ID, hash, now, &e)
 	replaces := e.state != idem.Done && e.owner == claim.Replace && e.leaseUntil <= now
 	if e.state != idem.Absent && !replaces || sh.barred[claim.Owner] > now {
-		return s.export(claim.ID, &e, now), nil
+		s.export(&record, &claim.ID, &e, now)
+		return record, nil
 	}
 	if s.bytes.Spent() {
 		cause := fmt.Sprintf("The in-memory store has reached its limit of %d bytes, and the request was not run.", s.bytes.Limit)
-		return idem.Record{}, idem.RetryLater(idem.ErrOverloaded, cause, nil)
+		return record, idem.RetryLater(idem.ErrOverloaded, cause, nil)
 	}
 	e = entry{state: idem.Running, owner: claim.Owner, meta: bytes.Clone(claim.Meta), claimedAt: now}
 	e.hold(now, claim.For, claim.Keep)
 	sh.putOpen(claim.ID, e)
-	return s.export(claim.ID, &e, now), nil
+	s.export(&record, &claim.ID, &e, now)
+	return record, nil
 }
 
 // Get implements [idem.Store].
-func (s *Store) Get(_ context.Context, id idem.ID) (idem.Record, error) {
+func (s *Store) Get(_ context.Context, id idem.ID) (record idem.Record, _ error) {
 	sh, hash, now := s.lock(id)
-	defer sh.mu.Unlock()
-	e := sh.find(id, hash, now)
-	return s.export(id, &e, now), nil
+	var e entry
+	sh.find(&id, hash, now, &e)
+	sh.mu.Unlock()
+	s.export(&record, &id, &e, now)
+	return record, nil
 }
 
 // Renew implements [idem.Store].
@@ -145,7 +150,8 @@ func (s *Store) Finish(_ context.Context, finish idem.Finish) error {
 	if finish.State == idem.Absent && finish.Keep > 0 {
 		sh.bar(finish.Owner, now+finish.Keep.Milliseconds())
 	}
-	e := sh.find(finish.ID, hash, now)
+	var e entry
+	sh.find(&finish.ID, hash, now, &e)
 	switch {
 	case e.state == finish.State && (e.state == idem.Absent || e.state == idem.Done && e.owner == finish.Owner):
 		return nil
@@ -161,7 +167,7 @@ func (s *Store) Finish(_ context.Context, finish idem.Finish) error {
 	sh.deleteOpen(finish.ID, &e)
 	if e.state == idem.Done {
 		e.result = finish.Result
-		sh.done.add(finish.ID, hash, &e)
+		sh.done.add(&finish.ID, hash, &e)
 	}
 	return nil
 }

@@ -27,23 +27,22 @@ func (e *entry) openSize() int64 { return int64(len(e.meta)) + openOverhead }
 
 // shard keeps the few unfinished records in a map, and the many done ones in an arena.
 type shard struct {
-	mu       sync.Mutex
-	open     map[idem.ID]entry
-	openPeak int
-	barred   map[idem.Owner]millis
-	done     arena
+	mu        sync.Mutex
+	open      map[idem.ID]entry
+	openPeak  int
+	uncharged int64
+	barred    map[idem.Owner]millis
+	done      arena
 }
 
-// find returns the zero entry for an absent or expired record.
-func (sh *shard) find(id idem.ID, hash uint64, now millis) entry {
-	e, found := sh.open[id]
-	if !found {
-		sh.done.find(id, hash, &e)
+// find reads a record into e, which it leaves zero for an absent or expired one.
+func (sh *shard) find(id *idem.ID, hash uint64, now millis, e *entry) {
+	if sh.done.find(id, hash, now, e) {
+		return
 	}
-	if e.expiresAt <= now {
-		return entry{}
+	if *e = sh.open[*id]; e.expiresAt <= now {
+		*e = entry{}
 	}
-	return e
 }
 
 func (sh *shard) putOpen(id idem.ID, e entry) {
@@ -56,12 +55,22 @@ func (sh *shard) putOpen(id idem.ID, e entry) {
 	}
 	sh.open[id] = e
 	sh.openPeak = max(sh.openPeak, len(sh.open))
-	sh.done.bytes.Add(size)
+	sh.charge(size)
 }
 
 func (sh *shard) deleteOpen(id idem.ID, e *entry) {
 	delete(sh.open, id)
-	sh.done.bytes.Add(-e.openSize())
+	sh.charge(-e.openSize())
+}
+
+// charge reaches the budget, which all cores share, only once the amount matters.
+// A claim and its completion cancel out before that.
+func (sh *shard) charge(size int64) {
+	sh.uncharged += size
+	if max(sh.uncharged, -sh.uncharged) > sh.done.bytes.Limit>>(shardBits+10) {
+		sh.done.bytes.Add(sh.uncharged)
+		sh.uncharged = 0
+	}
 }
 
 func (sh *shard) bar(owner idem.Owner, until millis) {
@@ -90,6 +99,8 @@ func (sh *shard) sweepMaps(now millis) {
 			sh.deleteOpen(id, &e)
 		}
 	}
+	sh.done.bytes.Add(sh.uncharged)
+	sh.uncharged = 0
 	// A map never shrinks by itself.
 	if sh.openPeak > 8 && len(sh.open) < sh.openPeak/4 {
 		sh.open, sh.openPeak = maps.Collect(maps.All(sh.open)), len(sh.open)

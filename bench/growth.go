@@ -1,0 +1,83 @@
+package main
+
+import (
+	"context"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/internal/storeurl"
+)
+
+const roomyMemory = "memory:?max_size=16GiB"
+
+func growthRows() []row {
+	return []row{
+		growthRow("growth/memory", 10_000_000, func(string) string { return roomyMemory }),
+		growthRow("growth/sqlite", 1_000_000, sqliteIn),
+		{name: "growth/record-overhead", unit: "bytes", lowerWins: true, target: 1, idem: isolated("record overhead", recordOverhead), peer: bound(200)},
+		{name: "growth/collection", unit: "ms", lowerWins: true, target: 1, idem: isolated("collection", collectionTime), peer: bound(20)},
+	}
+}
+
+// growthRow compares a full store with an empty one. In both, the records of
+// the round expire after a second, so the sweeper deletes as many as are added.
+func growthRow(name string, records int, url func(dir string) string) row {
+	l := standardLoad()
+	l.duration = 2500 * time.Millisecond
+	rate := func(store storeurl.Store) float64 {
+		return l.rate(guardedWith(keptOpen{store}, idem.Options{Policy: idem.Policy{Retention: time.Second}}))
+	}
+	rounds := func(records int) func() float64 {
+		return func() float64 {
+			return inScratch(func(dir string) float64 {
+				store := openStore(url(dir))
+				defer func() { check(store.Close()) }()
+				fill(store, records)
+				return median([]float64{rate(store), rate(store), rate(store)})
+			})
+		}
+	}
+	// Filling takes too long to repeat, so each side runs its three rounds together.
+	return row{name: name, unit: "ops/s", target: 0.5,
+		idem: sync.OnceValue(isolated(name+" full", rounds(records))), peer: sync.OnceValue(isolated(name+" empty", rounds(0)))}
+}
+
+type keptOpen struct{ idem.Store }
+
+func (keptOpen) Close() error { return nil }
+
+func fill(store idem.Store, records int) {
+	if records > 0 {
+		load{callers: 500, body: standardRequest, count: records}.rate(guardedHTTP(keptOpen{store}))
+	}
+}
+
+func liveHeap() float64 {
+	runtime.GC()
+	runtime.GC() // the first leaves what pools held
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	return float64(stats.HeapAlloc)
+}
+
+func recordOverhead() float64 {
+	const records = 1_000_000
+	before, store := liveHeap(), openStore(roomyMemory)
+	defer store.Close()
+	fill(store, records)
+	each := (liveHeap() - before) / records
+	listed := must(store.List(context.Background(), idem.Query{Limit: 1})).Records[0]
+	return each - uuidSize - float64(len(must(store.Get(context.Background(), listed.ID)).Result))
+}
+
+func collectionTime() float64 {
+	store := openStore(roomyMemory)
+	defer store.Close()
+	fill(store, 1_000_000)
+	runtime.GC()
+	start := time.Now()
+	runtime.GC()
+	return float64(time.Since(start)) / float64(time.Millisecond)
+}

@@ -1,0 +1,41 @@
+package main
+
+func memoryRows() []row {
+	first := standardLoad()
+	first.count = 1_024_000
+	// Retries of the latest requests, on the store that a round of first requests leaves.
+	replay := first
+	replay.count, replay.keys, replay.stored = 3_200_000, 6_400, first.count
+	empty := replay
+	empty.stored = 0
+	// Repeats that come so late that idem no longer remembers their bytes.
+	late := empty
+	late.count, late.keys = first.count, first.count
+	alone := func(l load) load {
+		l.callers, l.count = 1, l.count/2
+		return l
+	}
+	return []row{
+		overheadRow("memory/first", 1.3, first),
+		overheadRow("memory/replay", 2, replay),
+		overheadRow("empty/memory/replay", 0, empty),
+		overheadRow("late/memory/replay", 0, late),
+		overheadRow("one-caller/memory/first", 0.9, alone(first)),
+		overheadRow("one-caller/memory/replay", 0.9, alone(replay)),
+	}
+}
+
+// overheadRow compares what each middleware adds to its own framework's bare handler.
+func overheadRow(name string, target float64, l load) row {
+	overhead := func(bare, guarded func() side) func() float64 {
+		return func() float64 {
+			bareTime := 1e9 / l.rate(bare())
+			return 1e9/l.rate(guarded()) - bareTime
+		}
+	}
+	return row{
+		name: name, unit: "ns/op", lowerWins: true, target: target,
+		idem: isolated(name+" idem", overhead(bareHTTP, func() side { return guardedHTTP(openStore("memory:")) })),
+		peer: isolated(name+" peer", overhead(func() side { return fiberSide() }, guardedFiber)),
+	}
+}
