@@ -24,8 +24,9 @@ import (
 // proxy forwards protected requests through a client that never sends one
 // twice, and all others through net/http's, which streams both ways.
 type proxy struct {
-	protected, passing httputil.ReverseProxy
-
+	passing   httputil.ReverseProxy
+	rewriter  rewriter
+	buffers   copyBuffers
 	once      *upstream.Client
 	transport *http.Transport
 	log       *slog.Logger
@@ -36,7 +37,7 @@ type proxy struct {
 }
 
 func newProxy(c *config.Config, tlsConfig *tls.Config, log *slog.Logger) *proxy {
-	p := &proxy{log: log, once: upstream.New(c.Upstream, tlsConfig)}
+	p := &proxy{log: log, rewriter: newRewriter(c), once: upstream.New(c.Upstream, tlsConfig)}
 	p.stopping, p.endStreams = context.WithCancel(context.Background())
 	// HTTP/1 only: the HTTP/2 client sends some requests again that may have run.
 	var protocols http.Protocols
@@ -51,27 +52,23 @@ func newProxy(c *config.Config, tlsConfig *tls.Config, log *slog.Logger) *proxy 
 		ExpectContinueTimeout: time.Second,
 		DisableCompression:    true,
 	}
-	p.protected = httputil.ReverseProxy{
-		Rewrite:      newRewriter(c).rewrite,
-		Transport:    p.once,
-		BufferPool:   new(copyBuffers),
-		ErrorHandler: p.protectedFailed,
-		ErrorLog:     slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+	p.passing = httputil.ReverseProxy{
+		Rewrite:       func(r *httputil.ProxyRequest) { p.rewriter.rewrite(r.Out, r.In) },
+		Transport:     roundTripFunc(p.pass),
+		BufferPool:    &p.buffers,
+		ErrorHandler:  p.passingFailed,
+		ErrorLog:      slog.NewLogLogger(log.Handler(), slog.LevelWarn),
+		FlushInterval: 50 * time.Millisecond, // bodies of unknown length are flushed at once
 	}
-	p.passing = p.protected
-	p.passing.Transport = roundTripFunc(p.pass)
-	p.passing.ErrorHandler = p.passingFailed
-	p.passing.FlushInterval = 50 * time.Millisecond // bodies of unknown length are flushed at once
 	return p
 }
 
 func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	// A response that has no type upstream must not be given a guessed one.
-	w.Header()["Content-Type"] = nil
 	if idem.Attempt(r.Context()) > 0 {
-		p.protected.ServeHTTP(w, r)
+		p.forwardOnce(w, r)
 		return
 	}
+	keepUntyped(w.Header())
 	if r.ContentLength != 0 {
 		_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 has it anyway
 	}
@@ -118,15 +115,6 @@ type subscription struct {
 func (s *subscription) Close() error {
 	s.unwatch()
 	return s.ReadCloser.Close()
-}
-
-func (p *proxy) protectedFailed(w http.ResponseWriter, r *http.Request, err error) {
-	p.logFailure(r, err)
-	if !errors.Is(err, upstream.ErrNotSent) {
-		panic(http.ErrAbortHandler) // the guard leaves the record unknown, and answers
-	}
-	idem.MarkRetryable(r.Context())
-	p.refuse(w, r, errUnreachable())
 }
 
 func (p *proxy) passingFailed(w http.ResponseWriter, r *http.Request, err error) {

@@ -1,8 +1,8 @@
 package gateway
 
 import (
+	"net"
 	"net/http"
-	"net/http/httputil"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -25,65 +25,71 @@ func newRewriter(c *config.Config) rewriter {
 	return rewriter{c, strings.TrimSuffix(c.Upstream.Path, "/"), strings.TrimSuffix(c.Upstream.EscapedPath(), "/")}
 }
 
-func (rw rewriter) rewrite(r *httputil.ProxyRequest) {
-	rw.setTarget(r)
-	rw.setForwarded(r)
-	header := r.Out.Header
-	attempt := idem.Attempt(r.In.Context())
-	if attempt > 0 {
-		header[attemptHeader] = []string{strconv.Itoa(attempt)}
-		delete(header, "Expect") // the body is here already
-	}
-	// A connection that had switched to h2c would carry requests past the guard.
-	if upgrade := header["Upgrade"]; upgrade != nil && (attempt > 0 || httpcore.HasToken(upgrade, "h2c")) {
-		delete(header, "Upgrade")
-		delete(header, "Connection")
+// rewrite may be given two requests that share their header.
+func (rw rewriter) rewrite(out, in *http.Request) {
+	rw.setTarget(out, in)
+	rw.setForwarded(out, in)
+	if attempt := idem.Attempt(in.Context()); attempt > 0 {
+		out.Header[attemptHeader] = []string{strconv.Itoa(attempt)}
+	} else if httpcore.HasToken(out.Header["Upgrade"], "h2c") {
+		// A connection that had switched to h2c would carry requests past the guard.
+		delete(out.Header, "Upgrade")
+		delete(out.Header, "Connection")
 	}
 }
 
 // setTarget keeps the path and the query byte for byte.
-func (rw rewriter) setTarget(r *httputil.ProxyRequest) {
-	out := r.Out.URL
-	path := httpcore.RawPath(r.In)
-	out.Scheme, out.Host, out.User, out.RawQuery = rw.Upstream.Scheme, rw.Upstream.Host, nil, r.In.URL.RawQuery
-	out.Path, out.RawPath = rw.basePath+out.Path, rw.escapedBasePath+path
-	if out.Opaque = ""; !strings.HasPrefix(out.RawPath, "//") { // which Opaque would take for a host
-		out.Opaque = out.RawPath
+func (rw rewriter) setTarget(out, in *http.Request) {
+	target := out.URL
+	target.Scheme, target.Host, target.User, target.RawQuery = rw.Upstream.Scheme, rw.Upstream.Host, nil, in.URL.RawQuery
+	target.Path, target.RawPath = rw.basePath+target.Path, rw.escapedBasePath+httpcore.RawPath(in)
+	if target.Opaque = ""; !strings.HasPrefix(target.RawPath, "//") { // which Opaque would take for a host
+		target.Opaque = target.RawPath
 	}
 	if !rw.PreserveHost {
-		r.Out.Host = ""
+		out.Host = ""
 	}
 }
 
+var forwardedHeaders = [...]string{"X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "Forwarded"}
+
 // setForwarded believes only trusted proxies about who the client is.
-func (rw rewriter) setForwarded(r *httputil.ProxyRequest) {
-	trusted := rw.trusts(r.In.RemoteAddr)
-	for name := range r.Out.Header {
+func (rw rewriter) setForwarded(out, in *http.Request) {
+	client, _, _ := net.SplitHostPort(in.RemoteAddr) // always an address and a port, on TCP
+	own := &[...]string{client, in.Host, "http"}
+	if in.TLS != nil {
+		own[2] = "https"
+	}
+	values := [len(forwardedHeaders)][]string{own[0:1:1], own[1:2:2], own[2:3:3]}
+	trusted := rw.trusts(client)
+	for i := 0; trusted && i < len(values); i++ {
+		if given := in.Header[forwardedHeaders[i]]; len(given) > 0 && i == 0 {
+			own[0] = strings.Join(given, ", ") + ", " + client
+		} else if len(given) > 0 {
+			values[i] = given
+		}
+	}
+	for name := range out.Header {
 		// Many servers read an underscore as a dash.
 		spelled := name
 		if strings.Contains(name, "_") {
 			spelled = http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-"))
 		}
-		if spelled == attemptHeader || strings.HasPrefix(spelled, "X-Forwarded-") && (!trusted || spelled != name) {
-			delete(r.Out.Header, name)
+		if spelled == attemptHeader || name == "Forwarded" || strings.HasPrefix(spelled, "X-Forwarded-") && (!trusted || spelled != name) {
+			delete(out.Header, name)
 		}
 	}
-	keep := func(name string) {
-		if values := r.In.Header[name]; trusted && len(values) > 0 {
-			r.Out.Header[name] = values
+	for i, name := range forwardedHeaders {
+		if values[i] != nil {
+			out.Header[name] = values[i]
 		}
 	}
-	keep("X-Forwarded-For")
-	r.SetXForwarded()
-	keep("X-Forwarded-Host")
-	keep("X-Forwarded-Proto")
-	keep("Forwarded")
 }
 
-func (rw rewriter) trusts(remoteAddress string) bool {
+func (rw rewriter) trusts(client string) bool {
 	if len(rw.TrustedProxies) == 0 {
 		return false
 	}
-	peer, err := netip.ParseAddrPort(remoteAddress)
-	return err == nil && slices.ContainsFunc(rw.TrustedProxies, func(network netip.Prefix) bool { return network.Contains(peer.Addr().Unmap()) })
+	peer, err := netip.ParseAddr(client)
+	return err == nil && slices.ContainsFunc(rw.TrustedProxies, func(network netip.Prefix) bool { return network.Contains(peer.Unmap()) })
 }

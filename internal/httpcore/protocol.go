@@ -1,6 +1,7 @@
 package httpcore
 
 import (
+	"maps"
 	"net/http"
 	"strings"
 )
@@ -31,6 +32,28 @@ func HasToken(lines []string, token string) bool {
 	}
 	return false
 }
+
+var hopByHop = [...]string{
+	"Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection", "Te", "Trailer", "Transfer-Encoding", "Upgrade",
+}
+
+// isHopByHop reports whether a header speaks of one connection only, given the lines of Connection.
+func isHopByHop(name string, connection []string) bool {
+	for _, known := range &hopByHop {
+		if isNamed(name, known) {
+			return true
+		}
+	}
+	return len(connection) > 0 && HasToken(connection, name)
+}
+
+// DropHopByHop removes the headers that a proxy must not pass on.
+func DropHopByHop(header http.Header) {
+	connection := header["Connection"]
+	maps.DeleteFunc(header, func(name string, _ []string) bool { return isHopByHop(name, connection) })
+}
+
+func isNamed(name, want string) bool { return len(name) == len(want) && strings.EqualFold(name, want) }
 
 // BodyAllowed reports whether a response with this status can have a body.
 func BodyAllowed(status int) bool {

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"net/http"
 	"strconv"
-	"strings"
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/budget"
@@ -59,8 +58,6 @@ func (x *Exchange) RecordHead(status int, header http.Header) (stream bool) {
 	x.bodyAt = len(x.encoded.data)
 	return stream
 }
-
-func isNamed(name, want string) bool { return len(name) == len(want) && strings.EqualFold(name, want) }
 
 func (x *Exchange) noteRelease(values []string) {
 	if HasToken(values, "true") {

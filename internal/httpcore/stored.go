@@ -53,11 +53,11 @@ func valuesOf(fields []Field, name string) (values []string, found bool) {
 func (c *Core) appendHead(dst []byte, status int, fields, outer []Field) []byte {
 	dst = binary.BigEndian.AppendUint16(append(dst, resultResponse), uint16(status))
 	dst = append(dst, make([]byte, headSize-headerSizeAt)...)
-	hopByHop, _ := valuesOf(fields, "Connection")
+	connection, _ := valuesOf(fields, "Connection")
 	for _, field := range fields {
 		before, _ := valuesOf(outer, field.Name)
 		switch {
-		case !c.stores(field.Name) || HasToken(hopByHop, field.Name):
+		case !c.stores(field.Name, connection):
 		case len(before) == 0 || len(field.Values) < len(before) || !slices.Equal(field.Values[:len(before)], before):
 			dst = appendField(dst, field.Name, field.Values, false)
 		case len(field.Values) > len(before):
@@ -65,7 +65,7 @@ func (c *Core) appendHead(dst []byte, status int, fields, outer []Field) []byte 
 		}
 	}
 	for _, field := range outer {
-		if _, kept := valuesOf(fields, field.Name); !kept && c.stores(field.Name) {
+		if _, kept := valuesOf(fields, field.Name); !kept && c.stores(field.Name, nil) {
 			dst = appendField(dst, field.Name, nil, false)
 		}
 	}
@@ -73,21 +73,11 @@ func (c *Core) appendHead(dst []byte, status int, fields, outer []Field) []byte 
 	return dst
 }
 
-func (c *Core) stores(name string) bool {
+func (c *Core) stores(name string, connection []string) bool {
 	if isNamed(name, "Set-Cookie") || isNamed(name, "Set-Cookie2") {
 		return c.options.StoreCookies
 	}
-	for _, unstored := range &unstoredHeaders {
-		if isNamed(name, unstored) {
-			return false
-		}
-	}
-	return !strings.HasPrefix(name, http.TrailerPrefix)
-}
-
-var unstoredHeaders = [...]string{
-	"Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Connection", "Te", "Trailer",
-	"Transfer-Encoding", "Upgrade", "Date", ReleaseHeader,
+	return !isHopByHop(name, connection) && !isNamed(name, "Date") && !isNamed(name, ReleaseHeader) && !strings.HasPrefix(name, http.TrailerPrefix)
 }
 
 func appendField(dst []byte, name string, values []string, adds bool) []byte {
@@ -105,7 +95,7 @@ func appendField(dst []byte, name string, values []string, adds bool) []byte {
 func (c *Core) appendTrailers(result []byte, trailers []Field) []byte {
 	start := len(result)
 	for _, field := range trailers {
-		if c.stores(field.Name) {
+		if c.stores(field.Name, nil) {
 			result = appendField(result, field.Name, field.Values, false)
 		}
 	}

@@ -1,0 +1,90 @@
+package gateway
+
+import (
+	"errors"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem/internal/upstream"
+)
+
+// forwardOnce sends a protected request. The guard has its body and buffers the
+// response, so ReverseProxy's copies and streaming would only cost time.
+func (p *proxy) forwardOnce(w http.ResponseWriter, r *http.Request) {
+	out, target := *r, *r.URL
+	out.URL, out.Close = &target, false
+	wantsTrailers := httpcore.HasToken(r.Header["Te"], "trailers")
+	httpcore.DropHopByHop(out.Header)
+	if wantsTrailers {
+		out.Header["Te"] = []string{"trailers"}
+	}
+	if len(out.Trailer) > 0 {
+		out.TransferEncoding = []string{"chunked"}
+	}
+	if _, given := out.Header["User-Agent"]; !given {
+		out.Header["User-Agent"] = nil // or Go's would be sent
+	}
+	delete(out.Header, "Expect") // the body is here already
+	p.rewriter.rewrite(&out, r)
+
+	response, err := p.once.RoundTrip(&out)
+	if errors.Is(err, upstream.ErrNotSent) {
+		p.logFailure(r, err)
+		idem.MarkRetryable(r.Context())
+		p.refuse(w, r, errUnreachable())
+		return
+	}
+	if err == nil {
+		defer response.Body.Close()
+		err = p.relay(w, response)
+	}
+	if err != nil {
+		p.logFailure(r, err)
+		panic(http.ErrAbortHandler) // the guard leaves the record unknown, and answers
+	}
+}
+
+func (p *proxy) relay(w http.ResponseWriter, response *http.Response) error {
+	header := w.Header()
+	httpcore.DropHopByHop(response.Header)
+	maps.Copy(header, response.Header)
+	if len(response.Trailer) > 0 {
+		header["Trailer"] = slices.Sorted(maps.Keys(response.Trailer))
+	}
+	keepUntyped(header)
+	w.WriteHeader(response.StatusCode)
+
+	flush := func() {}
+	if flusher, ok := w.(http.Flusher); ok && httpcore.IsEventStream(response.Header.Get("Content-Type")) {
+		flush = flusher.Flush
+	}
+	buffer := p.buffers.Get()
+	defer p.buffers.Put(buffer)
+	for {
+		flush()
+		n, err := response.Body.Read(buffer)
+		if _, err := w.Write(buffer[:n]); err != nil {
+			return err
+		}
+		if err == io.EOF { //nolint:errorlint // a Reader returns EOF itself
+			break
+		} else if err != nil {
+			return err
+		}
+	}
+	for name, values := range response.Trailer {
+		header[http.TrailerPrefix+name] = values
+	}
+	return nil
+}
+
+// keepUntyped stops the server from guessing a type that the upstream did not give.
+func keepUntyped(header http.Header) {
+	if _, typed := header["Content-Type"]; !typed {
+		header["Content-Type"] = nil
+	}
+}
