@@ -1,0 +1,48 @@
+package batch_test
+
+import (
+	"context"
+	"errors"
+	"reflect"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/idem/idem/internal/batch"
+)
+
+func TestCallsGatherWhileABatchIsServed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var batches [][]int
+		b := batch.New(3, func(items []int) {
+			batches = append(batches, append([]int(nil), items...))
+			time.Sleep(time.Second)
+		})
+		impatient, cancel := context.WithTimeout(t.Context(), time.Millisecond)
+		defer cancel()
+		errs := make([]error, 7)
+		for i := range errs {
+			ctx, do := t.Context(), b.Do
+			if i == 0 || i == 2 {
+				ctx = impatient
+			} else if i == 6 {
+				do = b.DoFirst
+			}
+			go func() { errs[i] = do(ctx, i) }()
+			synctest.Wait()
+		}
+		start := time.Now()
+		b.Close()
+		synctest.Wait()
+
+		if want := [][]int{{0}, {6, 1, 3}, {4, 5}}; !reflect.DeepEqual(batches, want) || time.Since(start) != 3*time.Second {
+			t.Errorf("served %v in %v, want %v with no pause", batches, time.Since(start), want)
+		}
+		if errs[0] == nil || errors.Is(errs[0], batch.ErrNotSent) || !errors.Is(errs[2], batch.ErrNotSent) || errs[1] != nil {
+			t.Errorf("the errors are %v", errs)
+		}
+		if err := b.Do(t.Context(), 9); !errors.Is(err, batch.ErrClosed) {
+			t.Errorf("after Close: %v", err)
+		}
+	})
+}
