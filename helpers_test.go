@@ -133,13 +133,13 @@ func (w *world) wantValue(got answer, want string) answer {
 	return got
 }
 
-func (w *world) wantRefusal(got answer, code idem.Code, retry bool) *idem.Error {
+func (w *world) wantRefusal(got answer, code idem.Code, retry bool) idem.Error {
 	w.Helper()
 	refusal, ok := errors.AsType[*idem.Error](got.err)
 	if !ok || !errors.Is(got.err, code) || refusal.Retry != retry || got.value != "" {
 		w.Fatalf("got %q, %+v; want %s with retry %v", got.value, got.err, code, retry)
 	}
-	return refusal
+	return *refusal
 }
 
 func (w *world) wantRuns(want int32) {

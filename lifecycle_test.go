@@ -135,7 +135,7 @@ func TestLosingTheLeaseCancelsTheWork(t *testing.T) {
 				lose(w)
 				got := <-first
 				w.wantWithin(got, 35*time.Second)
-				if !errors.Is(w.wantRefusal(got, idem.ErrOutcomeUnknown, false), idem.ErrLeaseLost) {
+				if !errors.Is(w.wantRefusal(got, idem.ErrOutcomeUnknown, false).Err, idem.ErrLeaseLost) {
 					w.Fatalf("the cause is not the lost lease: %v", got.err)
 				}
 			})

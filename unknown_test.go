@@ -24,7 +24,7 @@ func TestUnknownOutcomeIsNeverRunAgainUnderHold(t *testing.T) {
 		"lost reply": func(w *world) { w.wantRefusal(w.do(w.a, lostReply), idem.ErrOutcomeUnknown, false) },
 		"timeout": func(w *world) {
 			got := w.do(w.a, untilCancelled)
-			if !errors.Is(w.wantRefusal(got, idem.ErrOutcomeUnknown, false), idem.ErrRunTimeout) || got.took != time.Minute {
+			if !errors.Is(w.wantRefusal(got, idem.ErrOutcomeUnknown, false).Err, idem.ErrRunTimeout) || got.took != time.Minute {
 				w.Fatalf("got %v after %v", got.err, got.took)
 			}
 		},

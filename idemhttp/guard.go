@@ -147,8 +147,8 @@ func passUnprotected(w http.ResponseWriter, r *http.Request, next http.Handler) 
 	serveWithHeaderHook(w, r, next, func(header http.Header) { delete(header, httpcore.ReleaseHeader) })
 }
 
-// Refuse answers a request as the guard would for that refusal. A handler can
-// use it for an error from [idem.Do].
+// Refuse answers a request in the form of the guard's own refusals, as a proxy
+// does when its upstream is unavailable. It does not free the key: see [idem.MarkRetryable].
 func (g *Guard) Refuse(w http.ResponseWriter, r *http.Request, refusal *idem.Error) {
 	g.write(w, r, g.core.Refusal(refusal))
 }

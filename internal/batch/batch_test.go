@@ -23,9 +23,10 @@ func TestCallsGatherWhileABatchIsServed(t *testing.T) {
 		errs := make([]error, 7)
 		for i := range errs {
 			ctx, do := t.Context(), b.Do
-			if i == 0 || i == 2 {
+			switch i {
+			case 0, 2:
 				ctx = impatient
-			} else if i == 6 {
+			case 6:
 				do = b.DoFirst
 			}
 			go func() { errs[i] = do(ctx, i) }()

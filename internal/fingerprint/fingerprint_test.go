@@ -83,7 +83,7 @@ func TestDoubtfulJSONIsComparedAsBytes(t *testing.T) {
 	for _, text := range []string{
 		`{"a":1,"a":2}`, `{"amount":1,"Amount":2}`, `{"x":{"a":1,"\u0061":1}}`, `{"é":1,"É":2}`, `{"k":1,"\u212a":2}`,
 		`"\ud800"`, `"\udc00\ud800"`, "\"\xff\"", "\"\xe4\xb8\"", "\"a\tb\"", `"\x"`, `"\u12"`, `"open`,
-		`{"a":1,}`, `[1,]`, `[,1]`, `{"a"}`, `{a:1}`, `[1}`, `{} {}`, "{}\x00", `01`, `1.`, `.5`, `1e`, `-`, `+1`, `tru`, `truely`, `NaN`, `/**/1`,
+		`{"a":1,}`, `[1,]`, `[,1]`, `{"a"}`, `{a:1}`, `[1}`, `{} {}`, "{}\x00", `01`, `1.`, `.5`, `1e`, `-`, `+1`, `tru`, `nullish`, `NaN`, `/**/1`,
 		strings.Repeat("[", 1001) + strings.Repeat("]", 1001), strings.Repeat("9", 600),
 	} {
 		wantClasses(t, fingerprint.Rules{}, asJSON, each(text, " "+text)...)

@@ -146,7 +146,7 @@ func (s *scanner) readMultipart(body Body, boundary string) bool {
 		part, err := parts.NextRawPart()
 		if err != nil {
 			// The proper end is a bare EOF; a missing one comes wrapped.
-			return err == io.EOF && len(s.members) > 0 //nolint:errorlint // see above
+			return err == io.EOF && len(s.members) > 0
 		}
 		start := len(s.out)
 		s.out = append(s.out, part.FormName()...)

@@ -78,7 +78,8 @@ func (s *scanner) value(selected *selector, depth int) bool {
 	if next <= ' ' {
 		next = s.peek()
 	}
-	start, ok := len(s.out), false
+	start := len(s.out)
+	var ok bool
 	switch next {
 	case '{':
 		return depth < maxDepth && s.object(selected, depth+1)

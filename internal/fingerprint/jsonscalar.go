@@ -167,7 +167,7 @@ func unhex(c byte) int {
 func (s *scanner) literal() bool {
 	text := s.ahead(maxInline)
 	text = text[:min(len(text), maxInline)]
-	n := 0
+	var n int
 	switch {
 	case len(text) >= 4 && (string(text[:4]) == "true" || string(text[:4]) == "null"):
 		n = 4

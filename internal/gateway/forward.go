@@ -70,7 +70,7 @@ func (p *proxy) relay(w http.ResponseWriter, response *http.Response) error {
 		if _, err := w.Write(buffer[:n]); err != nil {
 			return err
 		}
-		if err == io.EOF { //nolint:errorlint // a Reader returns EOF itself
+		if err == io.EOF {
 			break
 		} else if err != nil {
 			return err

@@ -1,8 +1,8 @@
 package httpcore
 
 import (
+	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 
 	"github.com/idem/idem"
@@ -20,7 +20,7 @@ func (c *Core) scopeOf(req Request, body *fingerprint.Body) (string, error) {
 		}
 		return scope, nil
 	}
-	scope := ""
+	var scope []byte
 	for i := range c.scope {
 		source := &c.scope[i]
 		values := source.values(req, body)
@@ -34,9 +34,9 @@ func (c *Core) scopeOf(req Request, body *fingerprint.Body) (string, error) {
 			return value, nil
 		}
 		// As a netstring, which keeps the parts apart and stays readable.
-		scope += strconv.Itoa(len(value)) + ":" + value + ","
+		scope = fmt.Appendf(scope, "%d:%s,", len(value), value)
 	}
-	return scope, nil
+	return string(scope), nil
 }
 
 func errScope(detail string) *idem.Error {

@@ -149,7 +149,7 @@ func (x *Exchange) Body() fingerprint.Body { return x.parts.Body }
 func (x *Exchange) Close() {
 	x.spool.reset()
 	if x.Run != nil {
-		x.recording.reset(&x.core.memory)
+		x.reset(&x.core.memory)
 	}
 	x.Run, x.req, x.result, x.parts.Body = nil, nil, nil, fingerprint.Body{}
 	x.request.Key, x.request.Credentials = "", x.request.Credentials[:0]

@@ -87,7 +87,7 @@ func (s *spool) fill(body io.Reader, declared int64) error {
 		case s.size+int64(len(s.memory.data)) > limit:
 			return errTooLarge(limit)
 		case err == nil:
-		case err != io.EOF: //nolint:errorlint // a Reader returns EOF itself; a wrapped one is a failure
+		case err != io.EOF:
 			return errBodyRead(err)
 		case s.file != nil:
 			return s.flush()

@@ -34,7 +34,7 @@ type URL struct {
 	Open     func(context.Context) (Store, error)
 }
 
-const known = "write sqlite:PATH or memory:"
+const known = "write memory: or sqlite:PATH"
 
 var schemePattern = regexp.MustCompile(`^[a-z][a-z0-9+]{1,19}$`)
 
@@ -58,7 +58,7 @@ func parseSQLite(path string) (URL, error) {
 	case path == "":
 		return URL{}, errors.New("the sqlite store needs a file: write sqlite:idem.db")
 	case strings.TrimPrefix(path, "/") == ":memory:":
-		return URL{}, errors.New("the sqlite store needs a file: for a store in memory write memory:")
+		return URL{}, errors.New("the sqlite store needs a file: write memory: for a store in memory")
 	case strings.Contains(path, "?"):
 		return URL{}, errors.New("the sqlite store takes no options: write sqlite:PATH")
 	}

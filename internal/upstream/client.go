@@ -162,7 +162,7 @@ func writeLarge(r *http.Request, conn *conn) error {
 func (x *exchange) Read(p []byte) (int, error) {
 	n, err := x.body.Read(p)
 	if err != nil {
-		x.end(err == io.EOF && x.reusable) //nolint:errorlint // a Reader returns EOF itself
+		x.end(err == io.EOF && x.reusable)
 	}
 	return n, err
 }

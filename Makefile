@@ -1,0 +1,27 @@
+LINT_VERSION := v2.15.0
+LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)/golangci-lint
+
+.PHONY: build test lint tools bench
+
+build:
+	CGO_ENABLED=0 go build -o bin/idem ./cmd/idem
+
+test: tools lint
+	go test -race -count=1 ./...
+
+lint: $(LINT)
+	go mod tidy -diff
+	go vet ./...
+	GOOS=windows go vet ./...
+	$(LINT) run
+	cd bench && go vet ./... && $(LINT) run
+
+tools:
+	@sh .ci/install-tools
+
+$(LINT):
+	GOBIN=$(dir $@) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+# ONLY=memory runs the rows whose name starts with "memory".
+bench:
+	@cd bench && go build -o ../bin/bench . && ../bin/bench -only '$(ONLY)'

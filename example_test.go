@@ -1,0 +1,101 @@
+package idem_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/store/memstore"
+)
+
+type Payment struct {
+	Account string
+	Cents   int
+}
+
+type Receipt struct{ ID string }
+
+type Bank struct{ charges int }
+
+func (b *Bank) Charge(context.Context, Payment) (Receipt, error) {
+	b.charges++
+	return Receipt{fmt.Sprint("ch_", b.charges)}, nil
+}
+
+func newEngine() (engine *idem.Engine, stop func()) {
+	store := memstore.New(memstore.Options{})
+	engine, err := idem.New(store, idem.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	return engine, func() {
+		if err := errors.Join(engine.Shutdown(context.Background()), store.Close()); err != nil {
+			log.Fatal(err)
+		}
+	}
+}
+
+func ExampleDo() {
+	ctx, bank, key := context.Background(), &Bank{}, "order-7"
+	engine, stop := newEngine()
+	defer stop()
+
+	for _, payment := range []Payment{{"acct_1", 2500}, {"acct_1", 2500}, {"acct_1", 9900}} {
+		call := idem.Call{Op: "charge", Scope: payment.Account, Key: key, Input: payment}
+		receipt, err := idem.Do(ctx, engine, call, func(ctx context.Context) (Receipt, error) {
+			return bank.Charge(ctx, payment)
+		})
+		if errors.Is(err, idem.ErrKeyReused) {
+			fmt.Println("this key was used for another payment")
+			continue
+		}
+		fmt.Println(receipt.ID, err)
+	}
+	// Output:
+	// ch_1 <nil>
+	// ch_1 <nil>
+	// this key was used for another payment
+}
+
+func ExampleRetryable() {
+	engine, stop := newEngine()
+	defer stop()
+
+	for _, outage := range []error{errors.New("the bank is closed"), nil} {
+		_, err := idem.Do(context.Background(), engine, idem.Call{Op: "charge", Key: "order-7"}, func(context.Context) (Receipt, error) {
+			return Receipt{}, idem.Retryable(outage)
+		})
+		fmt.Println(err)
+	}
+	// Output:
+	// the bank is closed
+	// <nil>
+}
+
+func ExampleDoOrRecover() {
+	ctx, call := context.Background(), idem.Call{Op: "charge", Key: "order-7"}
+	engine, stop := newEngine()
+	defer stop()
+
+	ledger := map[string]Receipt{}
+	charge := func(context.Context) (Receipt, error) {
+		ledger[call.Key] = Receipt{"ch_1"}
+		panic("the process fails after the charge")
+	}
+	lookUp := func(_ context.Context, info idem.Info) (Receipt, idem.Verdict, error) {
+		if receipt, found := ledger[info.Key]; found {
+			return receipt, idem.Happened, nil
+		}
+		return Receipt{}, idem.NeverHappened, nil
+	}
+	func() {
+		defer func() { fmt.Println(recover()) }()
+		fmt.Println(idem.DoOrRecover(ctx, engine, call, charge, lookUp))
+	}()
+	fmt.Println(idem.DoOrRecover(ctx, engine, call, charge, lookUp))
+	// Output:
+	// the process fails after the charge
+	// {ch_1} <nil>
+}

@@ -1,0 +1,176 @@
+package config_test
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/internal/config"
+	"github.com/idem/idem/internal/testkit"
+)
+
+func load(t *testing.T, file string, flags map[string][]string, environment ...string) (*config.Config, error) {
+	t.Helper()
+	path := filepath.Join(t.TempDir(), "idem.yaml")
+	testkit.Check(os.WriteFile(path, []byte(file), 0o600))
+	return config.Load(config.Input{File: path, Flags: flags, Environment: environment})
+}
+
+const upstream = "upstream: http://127.0.0.1:3000\n"
+
+func TestDefaults(t *testing.T) {
+	c := testkit.Must(load(t, upstream, nil))
+	if c.Listen != "127.0.0.1:8080" || c.AdminListen != "127.0.0.1:8081" || c.Store.Name != "sqlite:idem.db" ||
+		c.ShutdownTimeout != 70*time.Second || !c.PreserveHost || !reflect.ValueOf(c.Defaults).IsZero() || c.Warnings != nil {
+		t.Fatalf("got %+v", c)
+	}
+}
+
+func TestFlagBeatsVariableBeatsFileAndARouteBeatsThemAll(t *testing.T) {
+	c := testkit.Must(load(t, `
+routes:
+  - match: POST /a
+    timeout: 2m
+    scope: []
+  - match: POST /b
+upstream: http://file.example
+lease: 1s
+timeout: 1s
+wait: 1s
+scope_trusted: true
+`, map[string][]string{"timeout": {"3s"}, "scope": {"header:A, header:B", "header:C"}},
+		"IDEM_TIMEOUT=2s", "IDEM_LEASE=2s", "IDEM_REQUIRE_KEY=true", "IDEM_RETENTON=1h"))
+	a, b := c.Routes[0].Guard, c.Routes[1].Guard
+	if b.Policy != (idem.Policy{Timeout: 3 * time.Second, Lease: 2 * time.Second, Wait: time.Second}) || !b.Required || !b.ScopeTrusted || len(b.ScopeFrom) != 3 {
+		t.Errorf("the inherited settings are %+v", b)
+	}
+	if a.Policy.Timeout != 2*time.Minute || a.ScopeTrusted || len(a.ScopeFrom) != 0 || c.ShutdownTimeout != 130*time.Second {
+		t.Errorf("the route's own settings are %+v", a)
+	}
+	if len(c.Warnings) != 1 || !strings.Contains(c.Warnings[0], "did you mean IDEM_RETENTION") {
+		t.Errorf("the warnings are %q", c.Warnings)
+	}
+}
+
+func TestDurations(t *testing.T) {
+	for text, want := range map[string]time.Duration{
+		"30s": 30 * time.Second, "24H": 24 * time.Hour, "7d": 168 * time.Hour, "1d12h": 36 * time.Hour, "0.5 d": 12 * time.Hour, "Forever": idem.Forever,
+	} {
+		if got := testkit.Must(load(t, upstream+"retention: "+text, nil)).Defaults.Guard.Policy.Retention; got != want {
+			t.Errorf("%s is %v", text, got)
+		}
+	}
+	for _, text := range []string{"0", "0s"} {
+		if got := testkit.Must(load(t, upstream+"wait: "+text, nil)).Defaults.Guard.Policy.Wait; got != idem.NoWait {
+			t.Errorf("a wait of %s is %v", text, got)
+		}
+	}
+}
+
+func TestVariablesInTheFile(t *testing.T) {
+	c := testkit.Must(load(t, upstream+"# ${IN_A_COMMENT}\nnamespace: ${A}-${B:-b}-$${C}-$D\n", nil, "A=x\nrequired: true # ${B}"))
+	if want := "x\nrequired: true # ${B}-b-${C}-$D"; c.Engine.Namespace != want || c.Defaults.Guard.Required {
+		t.Fatalf("got %q", c.Engine.Namespace)
+	}
+}
+
+func TestFileAsPeopleSaveIt(t *testing.T) {
+	const clean = upstream + "on_failure: rerun\nroutes:\n  - match: POST /a\n    required: true\n  - match: PUT /b\n    required: true\n"
+	want := testkit.Must(load(t, clean, nil)).AllRoutes()
+	for name, text := range map[string]string{
+		"BOM":         "\ufeff" + clean,
+		"CRLF":        strings.ReplaceAll("# note\n"+clean, "\n", "\r\n"),
+		"UTF-16":      testkit.Must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(clean)),
+		"blank lines": "\n---\n" + strings.ReplaceAll(clean, "\n", "  \n\n") + "...\n",
+		"letter case": strings.NewReplacer("on_failure: rerun", "On-Failure: RERUN", "POST ", "post  ", "true", "Yes").Replace(clean),
+		"JSON":        `{"upstream":"http://127.0.0.1:3000","on_failure":"rerun","routes":[{"match":"POST /a","required":true},{"match":"PUT /b","required":true}]}`,
+		"anchors":     upstream + "on_failure: >-\n  rerun\nroutes:\n  - &a\n    match: POST /a\n    required: true\n  - match: PUT /b\n    <<: *a\n",
+	} {
+		if c, err := load(t, text, nil); err != nil || !reflect.DeepEqual(c.AllRoutes(), want) {
+			t.Errorf("%s: %v", name, err)
+		}
+	}
+}
+
+func TestFaultInTheFileNamesItsLineAndCause(t *testing.T) {
+	const route = "routes:\n  - match: POST /a\n    "
+	for text, want := range map[string]string{
+		"retenton: 1h":                              "2: retenton: unknown setting (did you mean retention?)",
+		"require_key: true":                         "2: require_key: in the file this setting is called required",
+		"# a\r\n# b\r\n\r\nretention: 24":           `5: retention: "24" is not a duration`,
+		"retention: 0s":                             `2: retention: "0s" is not a positive duration (for no limit, write forever)`,
+		"retention: 6M":                             "minutes or months",
+		"retention:":                                "2: retention: the value is empty",
+		"retention: [1h]":                           "2: retention: expected a single value",
+		"lease: 1ms":                                "2: lease: lease is 1ms",
+		"timeout: forever":                          "2: timeout:",
+		"store: ${UNSET}":                           "2: store: the variable UNSET is not set",
+		"store: ${oops":                             "2: store: a variable is written as",
+		"store: mongodb://u:hunter2@db":             `2: store: there is no "mongodb" store`,
+		"store: u:hunter2@db":                       "2: store: the store URL has no scheme",
+		"store: 'sqlite:'":                          "2: store: the sqlite store needs a file",
+		"store: sqlite:a.db?_pragma=x":              "takes no options",
+		"store: memory:?size=1":                     "takes one option",
+		"admin_token: hunter2\nlease: 'open":        "3: this is not valid YAML",
+		"lease: 1s\nlease: 2s":                      "3: ",
+		"lease: 1s\nLease: 2s":                      "3: lease is set twice",
+		"---\nlease: 1s":                            "3: a second YAML document",
+		"listen: 8080":                              `2: listen: "8080" is not an address`,
+		"listen: 0.0.0.0:8080":                      "2: listen: a gateway that listens beyond loopback must name its store",
+		"admin_listen: ':8081'":                     "2: admin_listen: an admin listener beyond loopback needs admin_token",
+		"tls_cert: a.pem":                           "2: tls_cert: tls_key is missing",
+		"max_request_size: 1,5MB":                   "is not a size",
+		"credentials: []":                           "2: credentials: the list is empty",
+		"scope_trusted: true":                       "2: scope_trusted: there is no scope to trust",
+		"cors_origins: shop.example":                "is not an origin",
+		"trusted_proxies: [lb]":                     "is not an IP address",
+		"match: POST /a":                            "2: match: this is in the wrong place",
+		"routes: POST /a":                           "2: routes: expected a list",
+		"routes:\n  - POST /a":                      "3: expected settings",
+		"routes:\n  - required: true":               "3: this route has no match",
+		"routes:\n  - match: POST /orders/:id":      "3: match: \"POST /orders/:id\" is not a pattern",
+		"routes:\n  - match: POST /orders/*":        "is not a pattern",
+		"routes:\n  - match: POST, PUT /a":          "is not a pattern",
+		"routes:\n  - match: payments":              "is not a pattern",
+		"routes:\n  - &a\n    <<: *a":               "includes itself",
+		route + "scope: X-Account":                  `4: scope: "X-Account" is not a source`,
+		route + "scope: header: X-Account":          "4: ",
+		route + "scope: path:id":                    `3: match: the scope is path:id, but "POST /a" has no {id}`,
+		route + "scope_trusted: true":               "4: scope_trusted: there is no scope to trust",
+		route + "strategy: magic":                   `4: strategy: "magic" is not one of: key, off`,
+		route + "store: 'memory:'":                  "4: store: this setting is for the whole gateway",
+		route + "outcome: {from: code, release: 1}": `4: outcome: "code" is not a place`,
+		route + "outcome: {from: 'json:code'}":      "4: outcome: list the codes",
+		route + "outcome:\n      relase: [1]":       "5: relase: an outcome has only",
+		route + "\n  - match: post /a":              `5: match: "POST /a" and "POST /a" both match`,
+	} {
+		_, err := load(t, upstream+text, nil)
+		fault, ok := errors.AsType[*config.Error](err)
+		if !ok || fault.IsUsage() || !strings.Contains(err.Error(), "idem.yaml:") || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("%q gave %v, want an error with %q", text, err, want)
+		}
+	}
+}
+
+func TestFaultInAFlagOrVariableNamesIt(t *testing.T) {
+	for want, input := range map[string]config.Input{
+		"no upstream is set":                          {},
+		"--upstream: the upstream is not an http":     {Flags: map[string][]string{"upstream": {"localhost:3000"}}},
+		"--upstream: the upstream URL can have only":  {Flags: map[string][]string{"upstream": {"http://u:hunter2@api"}}},
+		"--upstream: the upstream is the gateway's o": {Flags: map[string][]string{"upstream": {"http://127.0.0.1:8080"}}},
+		"IDEM_WAIT: \"soon\" is not a duration":       {Environment: []string{"IDEM_WAIT=soon"}},
+		"IDEM_STORE: the value is empty":              {Environment: []string{"IDEM_STORE="}},
+	} {
+		_, err := config.Load(input)
+		if fault, ok := errors.AsType[*config.Error](err); !ok || !fault.IsUsage() || !strings.HasPrefix(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}

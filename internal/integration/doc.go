@@ -1,0 +1,2 @@
+// Package integration tests the built programs, the docs and the module as a whole.
+package integration

@@ -1,0 +1,137 @@
+//go:build unix
+
+package integration_test
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"sync"
+	"testing"
+
+	"github.com/idem/idem/internal/testkit"
+)
+
+const module = "github.com/idem/idem"
+
+var (
+	root = testkit.Must(filepath.Abs("../.."))
+	bin  string
+)
+
+func TestMain(m *testing.M) {
+	bin = testkit.Must(os.MkdirTemp("", "idem-bin-"))
+	defer func() { testkit.Check(os.RemoveAll(bin)) }()
+	build := command(context.Background(), root, "go", "build", "-o", bin, "./cmd/idem", "./examples/nethttp")
+	if output, err := build.CombinedOutput(); err != nil {
+		panic(fmt.Sprintf("%v\n%s", err, output))
+	}
+	m.Run()
+}
+
+func command(ctx context.Context, dir, name string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, name, args...)
+	cmd.Dir, cmd.Env = dir, append(os.Environ(), "CGO_ENABLED=0")
+	return cmd
+}
+
+func output(t *testing.T, cmd *exec.Cmd) string {
+	t.Helper()
+	var stderr testkit.Log
+	cmd.Stderr = &stderr
+	text, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%v: %v\n%s%s", cmd.Args, err, text, &stderr)
+	}
+	return string(text)
+}
+
+// need skips the test on a machine that lacks a program, and fails it in CI.
+func need(t *testing.T, program string) {
+	t.Helper()
+	if _, err := exec.LookPath(program); err != nil && os.Getenv("CI") != "" {
+		t.Fatal(err)
+	} else if err != nil {
+		fmt.Fprintf(os.Stderr, "SKIPPED %s: %v\n", t.Name(), err)
+		t.SkipNow()
+	}
+}
+
+// process is a running server.
+type process struct {
+	cmd  *exec.Cmd
+	url  string
+	logs testkit.Log
+	wait func() error
+}
+
+var listening = regexp.MustCompile(`listening.*?(http://[0-9.:]+)["\n]`)
+
+func launch(t *testing.T, cmd *exec.Cmd) *process {
+	t.Helper()
+	p := &process{cmd: cmd, wait: sync.OnceValue(cmd.Wait)}
+	cmd.Stderr = &p.logs
+	testkit.Check(cmd.Start())
+	t.Cleanup(p.kill)
+	testkit.Eventually(t, "the server to listen", func() bool { return listening.MatchString(p.logs.String()) || p.logs.Has("idem: ") })
+	found := listening.FindStringSubmatch(p.logs.String())
+	if found == nil {
+		t.Fatalf("it did not start: %s", &p.logs)
+	}
+	p.url = found[1]
+	return p
+}
+
+func (p *process) kill() {
+	// These fail for a process that has ended, and for one that was killed.
+	_ = p.cmd.Process.Kill()
+	_ = p.wait()
+}
+
+func serveArgs(up *upstream, more ...string) []string {
+	return append([]string{"serve", "--upstream", up.URL, "--listen", "127.0.0.1:0", "--admin-listen", "off"}, more...)
+}
+
+// serve runs the gateway in dir, on its default store.
+func serve(t *testing.T, dir string, up *upstream, more ...string) *process {
+	t.Helper()
+	return launch(t, command(t.Context(), dir, filepath.Join(bin, "idem"), serveArgs(up, more...)...))
+}
+
+// upstream counts its runs by key, and gives each a body of its own.
+type upstream struct {
+	*httptest.Server
+	mu   sync.Mutex
+	runs map[string]int
+}
+
+func newUpstream(t *testing.T, work func(*http.Request)) *upstream {
+	t.Helper()
+	up := &upstream{runs: map[string]int{}}
+	up.Server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		up.mu.Lock()
+		up.runs[r.Header.Get("Idempotency-Key")]++
+		up.mu.Unlock()
+		body, _ := io.ReadAll(r.Body) // the gateway may have been killed
+		if work != nil {
+			work(r)
+		}
+		w.WriteHeader(http.StatusCreated)
+		fmt.Fprintf(w, "%s %s", rand.Text(), body)
+	}))
+	t.Cleanup(up.Close)
+	return up
+}
+
+func (up *upstream) count(key string) int {
+	up.mu.Lock()
+	defer up.mu.Unlock()
+	return up.runs[key]
+}

@@ -1,0 +1,64 @@
+//go:build unix
+
+package integration_test
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/idem/idem/internal/testkit"
+)
+
+func TestImportsPointInward(t *testing.T) {
+	for pkg, allowed := range map[string]string{
+		".":                   `^$`,
+		"./store/memstore":    `^idem/store/memstore$`,
+		"./store/storetest":   `^idem/store/storetest$`,
+		"./store/sqlitestore": `^idem/store/sqlitestore$|^github.com/ncruces/|^golang.org/x/sys/`,
+		"./idemhttp":          `^idem/idemhttp$|^idem/internal/httpcore$|/httpsnoop$|/brotli|/klauspost/compress`,
+	} {
+		listed := output(t, command(t.Context(), root, "go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", pkg))
+		for dependency := range strings.FieldsSeq(strings.ReplaceAll(listed, module, "idem")) {
+			if !regexp.MustCompile(`^idem$|^idem/internal/(wire|budget|batch|fingerprint)$|` + allowed).MatchString(dependency) {
+				t.Errorf("%s links %s", pkg, dependency)
+			}
+		}
+	}
+}
+
+func TestInstallFromGitRunsOutsideTheCheckout(t *testing.T) {
+	need(t, "git")
+	repository, installed, elsewhere, scratch := t.TempDir(), t.TempDir(), t.TempDir(), t.TempDir()
+	downloads := strings.TrimSpace(output(t, command(t.Context(), root, "go", "env", "GOMODCACHE"))) + "/cache/download"
+	proxy := strings.TrimSpace(output(t, command(t.Context(), root, "go", "env", "GOPROXY")))
+	git := []string{"git", "--git-dir", repository, "--work-tree", root, "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"}
+	for _, args := range [][]string{
+		{"git", "init", "--quiet", "--bare", "--initial-branch", "main", repository},
+		append(git, "add", "--all"),
+		append(git, "commit", "--quiet", "--no-verify", "--message", "the working tree"),
+		{"go", "install", "-trimpath", module + "/cmd/idem@main"},
+	} {
+		cmd := command(t.Context(), elsewhere, args[0], args[1:]...)
+		// A module cache of its own keeps the throwaway version out of the user's.
+		cmd.Env = append(cmd.Env, "GOBIN="+installed, "GOMODCACHE="+scratch, "GOFLAGS=-modcacherw", "GOPROXY=file://"+downloads+","+proxy,
+			"GOPRIVATE="+module, "GOSUMDB=off", "GIT_ALLOW_PROTOCOL=file",
+			"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://"+repository+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+module)
+		output(t, cmd)
+	}
+
+	idem := filepath.Join(installed, "idem")
+	demo := command(t.Context(), elsewhere, idem, "demo")
+	demo.Env = []string{"TMPDIR=" + elsewhere, "HOME=" + elsewhere}
+	if screen := output(t, demo); !strings.Contains(screen, "4 charges") || len(testkit.Must(os.ReadDir(elsewhere))) > 0 {
+		t.Errorf("the demo left files behind, or printed:\n%s", screen)
+	}
+	if version := output(t, command(t.Context(), elsewhere, idem, "version")); !strings.HasPrefix(version, "idem v0.0.0-") {
+		t.Errorf("the version is %s", version)
+	}
+	gateway := launch(t, command(t.Context(), elsewhere, idem, serveArgs(newUpstream(t, nil))...))
+	first := testkit.Post(t, gateway.url, "k", "{}").WantFresh(t, 201)
+	testkit.Post(t, gateway.url, "k", "{}").WantReplayOf(t, first)
+}
