@@ -84,7 +84,7 @@ func ExampleDoOrRecover() {
 		ledger[call.Key] = Receipt{"ch_1"}
 		panic("the process fails after the charge")
 	}
-	lookUp := func(_ context.Context, info idem.Info) (Receipt, idem.Verdict, error) {
+	var lookUp idem.RecoverFunc[Receipt] = func(_ context.Context, info idem.Info) (Receipt, idem.Verdict, error) {
 		if receipt, found := ledger[info.Key]; found {
 			return receipt, idem.Happened, nil
 		}
