@@ -87,6 +87,9 @@ func (a *arrival) decide() (run *Run, err error) {
 			run, err = a.claim(Owner{}, 1)
 			continue
 		}
+		if a.record.State == Running && a.nested() {
+			return nil, &Error{Code: ErrInProgress, Detail: "The work for this key called itself with the same key.", Err: ErrNested}
+		}
 		if err := matchMeta(a.record.Meta, *a.meta); err != nil || a.record.State == Done {
 			return nil, err
 		}
@@ -101,6 +104,14 @@ func (a *arrival) decide() (run *Run, err error) {
 		}
 	}
 	return run, err
+}
+
+func (a *arrival) nested() bool {
+	outer := runFrom(a.ctx)
+	for outer != nil && outer.lease.Owner != a.record.Owner {
+		outer = runFrom(outer.ctx.values)
+	}
+	return outer != nil
 }
 
 // claim returns a Run if it won, and otherwise leaves the winner in a.record.

@@ -3,7 +3,9 @@ package idem_test
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math"
+	"math/big"
 	"strings"
 	"testing"
 	"time"
@@ -97,4 +99,37 @@ func TestMarksLeaveNilAlone(t *testing.T) {
 	if idem.Retryable(nil) != nil || idem.Uncertain(nil) != nil || idem.Attempt(t.Context()) != 0 {
 		t.Fatal("a mark made something of nothing")
 	}
+}
+
+func TestInputThatJSONWouldEmptyNeverMatchesAnother(t *testing.T) {
+	type money struct{ cents int }
+	type payment struct{ Amount big.Int }
+	inWorld(t, idem.Options{}, func(w *world) {
+		with := func(input any) answer {
+			return w.call(w.Context(), w.a, idem.Call{Op: "charge", Key: "k", Input: input}, returns("r"))
+		}
+		for _, hidden := range []any{map[string]any{"amount": money{1}}, map[string]big.Int{"amount": *big.NewInt(1)}, []any{payment{}}} {
+			if got := with(hidden); got.err == nil || !strings.Contains(got.err.Error(), "no exported fields") {
+				w.Fatalf("%T gave %v", hidden, got.err)
+			}
+		}
+		w.wantValue(with([]any{&payment{*big.NewInt(25)}, struct{}{}}), "r")
+		w.wantRefusal(with([]any{&payment{*big.NewInt(26)}, struct{}{}}), idem.ErrKeyReused, false)
+		for amount, want := range []error{nil, idem.ErrKeyReused} {
+			if got := w.call(w.Context(), w.a, idem.Call{Op: "pay", Key: "k", Input: payment{*big.NewInt(int64(amount))}}, returns("r")); !errors.Is(got.err, want) {
+				w.Fatalf("got %v, want %v", got.err, want)
+			}
+		}
+	})
+}
+
+func TestResultBehindAnInterface(t *testing.T) {
+	inWorld(t, idem.Options{}, func(w *world) {
+		if _, err := doValue[fmt.Stringer](w, "k", time.Second); err == nil || w.runs.Load() > 0 {
+			w.Fatalf("a result that cannot be decoded gave %v", err)
+		}
+		if got, err := doValue[any](w, "k", 9007199254740993); fmt.Sprint(got) != "9007199254740993" {
+			w.Fatalf("got %v, %v", got, err)
+		}
+	})
 }

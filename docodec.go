@@ -1,12 +1,11 @@
 package idem
 
 import (
+	"bytes"
 	"crypto/sha256"
-	"encoding"
 	"encoding/json"
 	"fmt"
 	"reflect"
-	"sync"
 
 	"github.com/idem/idem/internal/fingerprint"
 )
@@ -43,7 +42,9 @@ func decodeResult[T any](result []byte) (value T, err error) {
 	}
 	switch kind, text := result[0], result[1:]; kind {
 	case resultValue:
-		if err := json.Unmarshal(text, &value); err != nil {
+		decoder := json.NewDecoder(bytes.NewReader(text))
+		decoder.UseNumber() // a float64 would round a large number behind an interface
+		if err := decoder.Decode(&value); err != nil {
 			var zero T
 			return zero, errResultNotStored("the stored JSON does not fit "+reflect.TypeFor[T]().String(), err)
 		}
@@ -58,74 +59,18 @@ func decodeResult[T any](result []byte) (value T, err error) {
 }
 
 func fingerprintInput(input any) (sum [sha256.Size]byte, err error) {
+	// Through a pointer, so that methods such as big.Int's MarshalJSON are found.
+	value := reflect.ValueOf(&input)
 	if input != nil {
-		err = checkType(reflect.TypeOf(input))
+		value = reflect.New(reflect.TypeOf(input))
+		value.Elem().Set(reflect.ValueOf(input))
 	}
-	var text []byte
-	if err == nil {
-		text, err = json.Marshal(input)
+	text, err := json.Marshal(value.Interface())
+	if err == nil && bytes.Contains(text, []byte("{}")) {
+		err = checkValue(value)
 	}
 	if err != nil {
 		return sum, fmt.Errorf("idem: Call.Input cannot be compared: %w", err)
 	}
 	return fingerprint.OfJSON(text), nil
-}
-
-func checkStorable[T any]() error {
-	if err := checkType(reflect.TypeFor[T]()); err != nil {
-		return fmt.Errorf("idem: the result cannot be stored: %w", err)
-	}
-	return nil
-}
-
-var checkedTypes sync.Map // reflect.Type to error
-
-// checkType finds, before any work runs, the types that JSON cannot hold or
-// would silently turn into {}, which would make all their values look alike.
-func checkType(t reflect.Type) error {
-	verdict, ok := checkedTypes.Load(t)
-	if !ok {
-		verdict = walkType(t, map[reflect.Type]bool{})
-		checkedTypes.Store(t, verdict)
-	}
-	err, _ := verdict.(error)
-	return err
-}
-
-func walkType(t reflect.Type, seen map[reflect.Type]bool) error {
-	pointer := reflect.PointerTo(t)
-	if seen[t] || pointer.Implements(reflect.TypeFor[json.Marshaler]()) || pointer.Implements(reflect.TypeFor[encoding.TextMarshaler]()) {
-		return nil
-	}
-	seen[t] = true
-	switch t.Kind() {
-	case reflect.Chan, reflect.Func, reflect.Complex64, reflect.Complex128, reflect.UnsafePointer:
-		return fmt.Errorf("JSON cannot hold a %v", t)
-	case reflect.Pointer, reflect.Slice, reflect.Array, reflect.Map:
-		return walkType(t.Elem(), seen)
-	case reflect.Struct:
-		return walkFields(t, seen)
-	default:
-		return nil
-	}
-}
-
-func walkFields(t reflect.Type, seen map[reflect.Type]bool) error {
-	visible := t.NumField() == 0
-	for _, field := range reflect.VisibleFields(t) {
-		if !field.IsExported() {
-			continue
-		}
-		visible = true
-		if field.Anonymous || len(field.Index) > 1 && t.Field(field.Index[0]).Tag.Get("json") == "-" || field.Tag.Get("json") == "-" {
-			continue
-		}
-		if err := walkType(field.Type, seen); err != nil {
-			return err
-		}
-	}
-	if !visible {
-		return fmt.Errorf("%v has no exported fields, so JSON would drop all of it: export them, or add a MarshalJSON method", t)
-	}
-	return nil
 }

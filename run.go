@@ -162,7 +162,13 @@ func (r *Run) settle(finish Finish) error {
 
 func (r *Run) write(ctx context.Context, finish Finish) error {
 	finish.ID, finish.Owner = r.lease.ID, r.lease.Owner
-	return r.engine.store.Finish(ctx, finish)
+	err := r.engine.store.Finish(ctx, finish)
+	if err != nil && finish.State == Done && errors.Is(err, ErrTooLarge) {
+		// Trying again cannot help. The work is done, so nothing may take it over while it is kept.
+		r.report("the store cannot hold the result; retries will get outcome-unknown", err)
+		return r.write(ctx, Finish{State: Unknown, Linger: finish.Keep})
+	}
+	return err
 }
 
 // displaced handles a write that the store refused as no longer ours.

@@ -21,8 +21,8 @@ import (
 type Store interface {
 	// Claim creates a running record if there is none, or if the claim's
 	// Replace applies. It returns the record as it then stands; the claim has
-	// won if that record's Owner is the claim's. A claim whose owner is barred
-	// (see Finish.Keep) changes nothing.
+	// won if that record's Owner is the claim's, and a winner need not be told
+	// more. A claim whose owner is barred (see Finish.Keep) changes nothing.
 	Claim(ctx context.Context, claim Claim) (Record, error)
 
 	// Get returns the record, whose State is Absent if there is none.
@@ -40,12 +40,15 @@ type Store interface {
 
 	// List returns a page of records, without their results, in an order of the
 	// store's choosing. A record that stays unchanged while the pages are read
-	// appears exactly once.
+	// appears at least once.
 	List(ctx context.Context, query Query) (Page, error)
 }
 
 // ErrNotOwner is returned by [Store.Finish] when the record is not that owner's to change.
 var ErrNotOwner = errors.New("idem: the record is not this owner's to change")
+
+// ErrTooLarge is returned by [Store.Finish] for a result that the store will never take.
+var ErrTooLarge = errors.New("idem: the result is too large for the store")
 
 // State is where a record stands in its life. The numbers are stored.
 type State uint8
@@ -81,7 +84,8 @@ type Record struct {
 	// LeaseUntil is when the lease ends. For a done record that is the time of completion.
 	LeaseUntil time.Time
 	ExpiresAt  time.Time
-	ReadAt     time.Time
+	// ReadAt is when the record was read. Only that of an unfinished record has to be exact.
+	ReadAt time.Time
 }
 
 // Lease is an owner's hold on a running record.

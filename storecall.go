@@ -65,7 +65,7 @@ func (e *Engine) callStore(tries int, call func(context.Context) error) (doubtfu
 
 func isDefinite(err error) bool {
 	_, refused := errors.AsType[*Error](err)
-	return refused || errors.Is(err, ErrNotOwner)
+	return refused || errors.Is(err, ErrNotOwner) || errors.Is(err, ErrTooLarge)
 }
 
 func (e *Engine) get(id ID) (record Record, err error) {

@@ -30,11 +30,6 @@ type watchTable struct {
 // wait returns once a.record has stopped running under its owner.
 func (a *arrival) wait() error {
 	e := a.engine
-	for outer := runFrom(a.ctx); outer != nil; outer = runFrom(outer.ctx.values) {
-		if outer.lease.Owner == a.record.Owner {
-			return &Error{Code: ErrInProgress, Detail: "The work for this key called itself with the same key.", Err: ErrNested}
-		}
-	}
 	if a.waitUntil == 0 {
 		a.waitUntil = e.now() + max(a.policy.Wait, 0)
 	}

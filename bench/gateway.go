@@ -23,35 +23,35 @@ func gatewayRows() []row {
 	l := standardLoad()
 	l.duration = 3 * time.Second
 	alone := l
-	alone.callers = 1
+	alone.callers, alone.duration = 1, 1500*time.Millisecond
 	large := l
 	large.callers, large.body = 8, largeJSON(1<<20)
-	memory := func(string) string { return "memory:" }
 	return []row{
-		gatewayRow("gateway/plain", 1, l, memory, keyHeader),
-		gatewayRow("gateway/sqlite", 0.45, l, sqliteIn, keyHeader),
-		gatewayRow("gateway/no-key", 0, l, memory, "X-Not-A-Key"),
-		gatewayRow("gateway/1MiB", 0, large, memory, keyHeader),
-		gatewayRow("one-caller/gateway/plain", 0.9, alone, memory, keyHeader),
+		gatewayRow("gateway/plain", 1, l, inMemory, keyHeader, "plain-proxy"),
+		gatewayRow("gateway/sqlite", 0.45, l, inSQLite, keyHeader, "plain-proxy"),
+		gatewayRow("gateway/redis", 1.2, l, inRedis, keyHeader, "fiber-proxy"),
+		gatewayRow("gateway/no-key", 0, l, inMemory, "X-Not-A-Key", "plain-proxy"),
+		gatewayRow("gateway/1MiB", 0, large, inMemory, keyHeader, "plain-proxy"),
+		gatewayRow("one-caller/gateway/plain", 0.9, alone, inMemory, keyHeader, "plain-proxy"),
+		gatewayRow("one-caller/gateway/redis", 0.9, alone, inRedis, keyHeader, "fiber-proxy"),
 	}
 }
 
-func gatewayRow(name string, target float64, l load, store func(dir string) string, header string) row {
-	return row{
-		name: name, unit: "ops/s", target: target, rounds: 5,
-		idem: func() float64 {
-			return inScratch(func(dir string) float64 {
-				s := proxied(header, "idem-gateway", store(dir))
-				s.unguarded = header != keyHeader
+func gatewayRow(name string, target float64, l load, in place, header, peer string) row {
+	through := func(role string) func() float64 {
+		return func() float64 {
+			return in(func(url string) float64 {
+				s := proxied(header, role, url)
+				s.unguarded = role == "plain-proxy" || header != keyHeader
 				return l.rate(s)
 			})
-		},
-		peer: func() float64 {
-			s := proxied(header, "plain-proxy")
-			s.unguarded = true
-			return l.rate(s)
-		},
+		}
 	}
+	r := row{name: name, unit: "ops/s", target: target, idem: through("idem-gateway"), peer: through(peer)}
+	if target >= 1 {
+		r.rounds = 5
+	}
+	return r
 }
 
 // proxied puts a proxy process between the callers and the service. Both of
@@ -100,18 +100,17 @@ func listenOnLoopback() net.Listener {
 }
 
 // serveIdem is idem serve, on its defaults.
-func serveIdem() int {
+func serveIdem() {
 	c := must(config.Load(config.Input{Flags: map[string][]string{
 		"upstream": {os.Args[1]}, "store": {os.Args[2]}, "listen": {"127.0.0.1:0"}, "admin-listen": {"off"},
 	}}))
 	g := must(gateway.Start(context.Background(), c, slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))))
 	announceAndWait(strings.TrimPrefix(g.URL(), "http://"))
 	check(g.Stop(context.Background()))
-	return 0
 }
 
 // servePlainProxy is a ReverseProxy with the usual tuning, and no idempotency.
-func servePlainProxy() int {
+func servePlainProxy() {
 	target, socket := must(url.Parse(os.Args[1])), listenOnLoopback()
 	server := &http.Server{ReadHeaderTimeout: 30 * time.Second, Handler: &httputil.ReverseProxy{
 		Rewrite: func(r *httputil.ProxyRequest) {
@@ -123,7 +122,6 @@ func servePlainProxy() int {
 	}}
 	go func() { check(server.Serve(socket)) }()
 	announceAndWait(socket.Addr().String())
-	return 0
 }
 
 type proxyBuffers struct{ pool sync.Pool }

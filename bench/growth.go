@@ -14,8 +14,11 @@ const roomyMemory = "memory:?max_size=16GiB"
 
 func growthRows() []row {
 	return []row{
-		growthRow("growth/memory", 10_000_000, func(string) string { return roomyMemory }),
-		growthRow("growth/sqlite", 1_000_000, sqliteIn),
+		growthRow("growth/memory", 10_000_000, func(round func(string) float64) float64 { return round(roomyMemory) }),
+		growthRow("growth/sqlite", 1_000_000, inSQLite),
+		growthRow("growth/redis", 1_000_000, inRedis),
+		growthRow("growth/postgres", 1_000_000, inPostgres),
+		growthRow("growth/mysql", 1_000_000, inOracleMySQL),
 		{name: "growth/record-overhead", unit: "bytes", lowerWins: true, target: 1, idem: isolated("record overhead", recordOverhead), peer: bound(200)},
 		{name: "growth/collection", unit: "ms", lowerWins: true, target: 1, idem: isolated("collection", collectionTime), peer: bound(20)},
 	}
@@ -23,7 +26,7 @@ func growthRows() []row {
 
 // growthRow compares a full store with an empty one. In both, the records of
 // the round expire after a second, so the sweeper deletes as many as are added.
-func growthRow(name string, records int, url func(dir string) string) row {
+func growthRow(name string, records int, in place) row {
 	l := standardLoad()
 	l.duration = 2500 * time.Millisecond
 	rate := func(store storeurl.Store) float64 {
@@ -31,8 +34,8 @@ func growthRow(name string, records int, url func(dir string) string) row {
 	}
 	rounds := func(records int) func() float64 {
 		return func() float64 {
-			return inScratch(func(dir string) float64 {
-				store := openStore(url(dir))
+			return in(func(url string) float64 {
+				store := openStore(url)
 				defer func() { check(store.Close()) }()
 				fill(store, records)
 				return median([]float64{rate(store), rate(store), rate(store)})

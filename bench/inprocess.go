@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"sync"
@@ -72,7 +73,7 @@ func bareHTTP() side {
 }
 
 func openStore(url string) storeurl.Store {
-	return must(must(storeurl.Parse(url)).Open(context.Background()))
+	return must(must(storeurl.Parse(url)).Open(context.Background(), slog.New(slog.DiscardHandler)))
 }
 
 // guardedHTTP is idem on its defaults. It closes the store.

@@ -39,16 +39,26 @@ type result struct {
 
 func main() {
 	log.SetFlags(0)
-	rows := slices.Concat(memoryRows(), sqliteRows(), gatewayRows(), bodyRows(), growthRows())
+	rows := slices.Concat(
+		memoryRows(),
+		storeRows("sqlite", inSQLite, boltRecipe, 5, 0),
+		storeRows("postgres", inPostgres, postgresRecipe, 2.5, 3),
+		storeRows("mysql", inOracleMySQL, mysqlRecipe, 2, 0),
+		storeRows("mariadb", inMariaDB, mysqlRecipe, 2, 0),
+		storeRows("redis", inRedis, redisPeer, 2, 1.3),
+		gatewayRows(), bodyRows(), growthRows(),
+	)
+	defer stopServer()
 	if role := os.Getenv(roleVariable); role != "" {
-		os.Exit(playRole(role))
+		playRole(role)
+		return
 	}
 	only := flag.String("only", "", "run the rows whose name starts with this")
 	profile := flag.String("cpuprofile", "", "run every round in this process, and write its CPU profile to this file")
 	flag.Parse()
 	rows = slices.DeleteFunc(rows, func(r row) bool { return !strings.HasPrefix(r.name, *only) })
 	if len(rows) == 0 {
-		log.Fatalf("no row starts with %q", *only)
+		log.Panicf("no row starts with %q", *only)
 	}
 	if profiling = *profile != ""; profiling {
 		check(pprof.StartCPUProfile(must(os.Create(*profile))))

@@ -15,15 +15,17 @@ import (
 // that no side pays for another's heap.
 const roleVariable = "BENCH_ROLE"
 
-func playRole(role string) int {
+func playRole(role string) {
 	switch role {
 	case "idem-gateway":
-		return serveIdem()
+		serveIdem()
 	case "plain-proxy":
-		return servePlainProxy()
+		servePlainProxy()
+	case "fiber-proxy":
+		serveFiberProxy()
+	default:
+		fmt.Println(isolatedRounds[role]())
 	}
-	fmt.Println(isolatedRounds[role]())
-	return 0
 }
 
 var (
@@ -38,6 +40,7 @@ func isolated(name string, round func() float64) func() float64 {
 		if profiling {
 			return round()
 		}
+		stopServer()
 		output := must(child(name).Output())
 		return must(strconv.ParseFloat(strings.TrimSpace(string(output)), 64))
 	}

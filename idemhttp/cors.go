@@ -12,10 +12,11 @@ import (
 )
 
 const (
-	allowOrigin    = "Access-Control-Allow-Origin"
-	allowHeaders   = "Access-Control-Allow-Headers"
-	requestHeaders = "Access-Control-Request-Headers"
-	exposedHeaders = httpcore.ReplayedHeader + ", " + httpcore.ErrorHeader + ", " + httpcore.ShouldRetryHeader + ", Retry-After"
+	allowOrigin      = "Access-Control-Allow-Origin"
+	allowCredentials = "Access-Control-Allow-Credentials"
+	allowHeaders     = "Access-Control-Allow-Headers"
+	requestHeaders   = "Access-Control-Request-Headers"
+	exposedHeaders   = httpcore.ReplayedHeader + ", " + httpcore.ErrorHeader + ", " + httpcore.ShouldRetryHeader + ", Retry-After"
 )
 
 // CORS returns middleware that lets pages on these origins send a key and read
@@ -68,11 +69,13 @@ func (c *cors) serve(w http.ResponseWriter, r *http.Request, next http.Handler) 
 	default:
 		serveWithHeaderHook(w, r, next, func(header http.Header) {
 			// A replay may carry the permission that the first caller's origin got.
-			if allowed := header.Get(allowOrigin); allowed == "" || named && allowed != "*" {
+			allowed := header.Get(allowOrigin)
+			if stale := header.Get(httpcore.ReplayedHeader) != "" && allowed != "*" && allowed != origin; allowed == "" || stale {
 				header.Set(allowOrigin, origin)
+				header.Del(allowCredentials) // the application did not give that to this origin
 			}
 			if named && header.Get(httpcore.ErrorHeader) != "" {
-				header.Set("Access-Control-Allow-Credentials", "true")
+				header.Set(allowCredentials, "true")
 			}
 			header.Add("Access-Control-Expose-Headers", exposedHeaders)
 			varyByOrigin(header)

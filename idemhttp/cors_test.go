@@ -59,3 +59,13 @@ func TestAnyOriginGetsNoCredentials(t *testing.T) {
 		}
 	}
 }
+
+func TestOriginThatTheApplicationDeniesGetsNoCredentials(t *testing.T) {
+	const credentials = "Access-Control-Allow-Credentials"
+	for _, listed := range []string{"*", "https://shop.example"} {
+		withCORS(t, answers(200, credentials, "true"), listed).send("GET", "/me", "", fromShop).WantHeader(t, credentials)
+		s := withCORS(t, answers(200, allowOrigin, "https://app.example", credentials, "true"), listed)
+		s.post(fromShop).WantHeader(t, allowOrigin, "https://app.example")
+		s.post(fromShop).WantHeader(t, allowOrigin, "https://shop.example").WantHeader(t, credentials)
+	}
+}

@@ -122,6 +122,7 @@ func (g *Guard) protect(x *httpcore.Exchange, w http.ResponseWriter, r *http.Req
 	case httpcore.Run:
 		err = g.run(x, w, r, next)
 	case httpcore.Replay:
+		limitSlowClient(w, r, x.ReplaySize())
 		err = x.Replay(w)
 	case httpcore.Pass:
 		var inner heldRequest

@@ -195,6 +195,15 @@ func trailersOf(header http.Header, frozen []httpcore.Field) (trailers []httpcor
 // counts against the buffer budget until it has been sent.
 const slowClientTime = 2 * time.Minute
 
+func limitSlowClient(w http.ResponseWriter, r *http.Request, size int) {
+	if size <= 16<<10 {
+		return
+	}
+	if server := serverOf(r); server != nil && server.WriteTimeout <= 0 {
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(slowClientTime)) // not every writer has one
+	}
+}
+
 // finish sends what was held back.
 func (rec *recorder) finish(x *httpcore.Exchange, r *http.Request, trailers []httpcore.Field) {
 	var body []byte
@@ -208,11 +217,7 @@ func (rec *recorder) finish(x *httpcore.Exchange, r *http.Request, trailers []ht
 		rec.w.WriteHeader(x.Status())
 		body = x.Recorded()
 	}
-	if len(body) > 16<<10 {
-		if server := serverOf(r); server != nil && server.WriteTimeout <= 0 {
-			_ = http.NewResponseController(rec.w).SetWriteDeadline(time.Now().Add(slowClientTime)) // not every writer has one
-		}
-	}
+	limitSlowClient(rec.w, r, len(body))
 	rec.send(body)
 	for _, trailer := range trailers {
 		delete(rec.w.Header(), trailer.Name)

@@ -204,7 +204,7 @@ func TestGuardInsideAGuardDoesNotWaitForItself(t *testing.T) {
 		testkit.Must(io.Copy(w, r.Body))
 		say(w, rand.Text())
 	})
-	s.handler = s.guard.Wrap(s.handler)
+	s.handler = testkit.Must(s.guard.With(func(o *idemhttp.Options) { o.CompareBytes = true })).Wrap(s.handler)
 	first := s.post().WantFresh(t, 200).WantText(t, `{"amount":1}`)
 	s.post().WantReplayOf(t, first)
 }

@@ -25,7 +25,8 @@ func TestWhichRequestsAreProtected(t *testing.T) {
 		{"POST", []string{theKey}, 1}, {"PATCH", []string{theKey}, 1}, {"PUT", []string{theKey}, 1}, {"DELETE", []string{theKey}, 1},
 		{"MKCOL", []string{theKey}, 1}, {"POST", nil, 2},
 		{"GET", []string{theKey}, 2}, {"HEAD", []string{theKey}, 2}, {"OPTIONS", []string{theKey}, 2}, {"TRACE", []string{"Idempotency-Key:"}, 2},
-		{"POST", []string{theKey, "Connection: Upgrade", "Upgrade: tcp"}, 2},
+		{"POST", []string{theKey, "Connection: Upgrade", "Upgrade: tcp"}, 1},
+		{"GET", []string{theKey, "Connection: Upgrade", "Upgrade: websocket"}, 2},
 		{"POST", []string{theKey, "Upgrade: tcp"}, 1},
 		{"POST", []string{theKey, "Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c"}, 1},
 	} {
@@ -42,7 +43,11 @@ func TestRequiredAppliesToPostAndPatch(t *testing.T) {
 	s := newService(t, idemhttp.Options{Required: true, KeyHeader: "x-request-key"}, created)
 	s.post().WantRefusal(t, 400, "key-missing", false).WantText(t, "X-Request-Key")
 	s.send("PATCH", "/pay", "").WantRefusal(t, 400, "key-missing", false)
+	for _, offer := range []string{"Upgrade: h2c", "Upgrade:"} {
+		s.post("Connection: Upgrade", offer).WantRefusal(t, 400, "key-missing", false)
+	}
 	s.wantRuns(0)
+	s.post("Connection: Upgrade", "Upgrade: tcp").WantFresh(t, 201)
 	for _, method := range []string{"PUT", "DELETE", "GET"} {
 		s.send(method, "/pay", "").WantFresh(t, 201)
 	}

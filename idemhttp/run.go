@@ -22,8 +22,8 @@ func (g *Guard) run(x *httpcore.Exchange, w http.ResponseWriter, r *http.Request
 
 	settled := false
 	defer func() {
-		call.held.end(r)
 		if !settled {
+			call.held.end(r)
 			rec.detach()
 			err = g.crashed(x, recover())
 		}
@@ -37,6 +37,8 @@ func (g *Guard) run(x *httpcore.Exchange, w http.ResponseWriter, r *http.Request
 	}()
 	next.ServeHTTP(rec, call.held.start(x.Run.Context(), r, x.Body()))
 	rec.detach()
+	call.held.end(r)
+	x.DropBody()
 	trailers, err := rec.settle(x)
 	if settled = true; err == nil {
 		rec.finish(x, r, trailers)

@@ -230,3 +230,30 @@ func TestStreamSurvivesAClientThatLeavesOrStopsReading(t *testing.T) {
 		testkit.Check(response.Body.Close())
 	}
 }
+
+// stalled calls during when a response is being written, as if its client were slow.
+type stalled struct {
+	*httptest.ResponseRecorder
+	during func()
+}
+
+func (w stalled) Write(part []byte) (int, error) {
+	w.during()
+	return w.ResponseRecorder.Write(part)
+}
+
+func TestSlowClientHoldsItsResponseWithinTheBudgetAndNotItsRequest(t *testing.T) {
+	options, body := idemhttp.Options{Buffers: idemhttp.Buffers{MaxMemoryBytes: 1 << 20}}, strings.Repeat("x", 600<<10)
+	s := newService(t, options, created)
+	for _, key := range []string{"during the first", "during a replay"} {
+		during := func() { s.send("POST", "/pay", body, withKeys(key)...).WantFresh(t, 201) }
+		s.handler.ServeHTTP(stalled{httptest.NewRecorder(), during}, s.request("POST", "/pay", body, theKey))
+	}
+	s.wantRuns(3)
+
+	s = newService(t, options, sendsBody(600<<10, true))
+	first := s.post()
+	during := func() { s.post().WantRefusal(t, 503, "overloaded", true) }
+	s.handler.ServeHTTP(stalled{httptest.NewRecorder(), during}, s.request("POST", "/pay", `{"amount":1}`, theKey))
+	s.post().WantReplayOf(t, first)
+}

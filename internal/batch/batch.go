@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 )
 
 // ErrNotSent marks an item that was certainly never served.
@@ -16,17 +17,29 @@ var ErrNotSent = errors.New("it was still waiting for its turn")
 // ErrClosed is returned after Close. It is an ErrNotSent.
 var ErrClosed = fmt.Errorf("closed: %w", ErrNotSent)
 
-// Batcher hands items to one goroutine, in batches. Its queue is bounded by its
-// callers, since an item leaves with the caller who gave up on it.
-type Batcher[T any] struct {
-	serve   func([]T)
-	maxSize int
+// Options shape a Batcher.
+type Options struct {
+	MaxSize int
+	// Workers is how many batches may be served at once. Default: 1.
+	Workers int
+	// Timeout, if set, says that serving heeds its context, and is how long a
+	// batch may take. A lone item is then served on its caller's goroutine and
+	// under its caller's context, which spares it two wake-ups.
+	Timeout time.Duration
+}
 
-	mu     sync.Mutex
-	queue  []*call[T]
-	closed bool
-	wake   chan struct{}
-	done   chan struct{}
+// Batcher serves items in batches. Its queue is bounded by its callers, since
+// an item leaves with the caller who gave up on it.
+type Batcher[T any] struct {
+	Options
+	serve func(context.Context, []T)
+
+	mu      sync.Mutex
+	wake    sync.Cond
+	queue   []*call[T]
+	serving int
+	closed  bool
+	workers sync.WaitGroup
 }
 
 type call[T any] struct {
@@ -35,9 +48,12 @@ type call[T any] struct {
 }
 
 // New starts a Batcher. serve writes each item's answer into the item.
-func New[T any](maxSize int, serve func([]T)) *Batcher[T] {
-	b := &Batcher[T]{serve: serve, maxSize: maxSize, wake: make(chan struct{}, 1), done: make(chan struct{})}
-	go b.loop()
+func New[T any](options Options, serve func(context.Context, []T)) *Batcher[T] {
+	b := &Batcher[T]{Options: options, serve: serve}
+	b.Workers, b.wake.L = max(b.Workers, 1), &b.mu
+	for range b.Workers {
+		b.workers.Go(b.work)
+	}
 	return b
 }
 
@@ -52,19 +68,25 @@ func (b *Batcher[T]) do(ctx context.Context, item T, first bool) error {
 	if err := ctx.Err(); err != nil {
 		return fmt.Errorf("%w: %w", err, ErrNotSent)
 	}
-	c := &call[T]{item: item, served: make(chan struct{})}
 	b.mu.Lock()
 	if b.closed {
 		b.mu.Unlock()
 		return ErrClosed
 	}
+	if b.Timeout > 0 && b.serving == 0 && len(b.queue) == 0 {
+		b.serveAlone(ctx, item)
+		return nil
+	}
+	c := &call[T]{item: item, served: make(chan struct{})}
 	if first {
 		b.queue = slices.Insert(b.queue, 0, c)
 	} else {
 		b.queue = append(b.queue, c)
 	}
+	if b.serving < b.Workers {
+		b.wake.Signal()
+	}
 	b.mu.Unlock()
-	b.signal()
 
 	select {
 	case <-c.served:
@@ -80,48 +102,65 @@ func (b *Batcher[T]) do(ctx context.Context, item T, first bool) error {
 	return ctx.Err()
 }
 
-func (b *Batcher[T]) signal() {
-	select {
-	case b.wake <- struct{}{}:
-	default:
+// serveAlone is called with the lock, and gives it up.
+func (b *Batcher[T]) serveAlone(ctx context.Context, item T) {
+	b.serving++
+	b.mu.Unlock()
+	b.serve(ctx, []T{item})
+	b.mu.Lock()
+	if b.serving--; len(b.queue) > 0 {
+		b.wake.Signal()
 	}
+	b.mu.Unlock()
 }
 
-// Close serves what is queued and stops the goroutine.
+// Close serves what is queued and stops the workers.
 func (b *Batcher[T]) Close() {
 	b.mu.Lock()
 	b.closed = true
+	b.wake.Broadcast()
 	b.mu.Unlock()
-	b.signal()
-	<-b.done
+	b.workers.Wait()
 }
 
-func (b *Batcher[T]) loop() {
-	defer close(b.done)
+func (b *Batcher[T]) work() {
 	var calls []*call[T]
 	var items []T
+	b.mu.Lock()
+	defer b.mu.Unlock()
 	for {
-		b.mu.Lock()
-		size, closed := min(len(b.queue), b.maxSize), b.closed
-		calls = append(calls[:0], b.queue[:size]...)
-		b.queue = slices.Delete(b.queue, 0, size)
-		b.mu.Unlock()
-		if size == 0 {
-			if closed {
-				return
-			}
-			<-b.wake
-			continue
+		for !b.closed && (len(b.queue) == 0 || b.serving >= b.Workers) {
+			b.wake.Wait()
 		}
-		items = items[:0]
+		size := min(len(b.queue), b.MaxSize)
+		if size == 0 {
+			return
+		}
+		calls, items = append(calls[:0], b.queue[:size]...), items[:0]
+		b.queue = slices.Delete(b.queue, 0, size)
+		b.serving++
+		b.mu.Unlock()
+
 		for _, c := range calls {
 			items = append(items, c.item)
 		}
-		b.serve(items)
+		b.serveBatch(items)
 		for _, c := range calls {
 			close(c.served)
 		}
 		clear(calls)
 		clear(items)
+		b.mu.Lock()
+		b.serving--
 	}
+}
+
+func (b *Batcher[T]) serveBatch(items []T) {
+	ctx := context.Background()
+	if b.Timeout > 0 {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, b.Timeout)
+		defer cancel()
+	}
+	b.serve(ctx, items)
 }

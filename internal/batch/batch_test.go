@@ -14,7 +14,7 @@ import (
 func TestCallsGatherWhileABatchIsServed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var batches [][]int
-		b := batch.New(3, func(items []int) {
+		b := batch.New(batch.Options{MaxSize: 3}, func(_ context.Context, items []int) {
 			batches = append(batches, append([]int(nil), items...))
 			time.Sleep(time.Second)
 		})

@@ -22,7 +22,7 @@ func serveCommand(process Process) *cobra.Command {
 			"config file (on_failure). A flag beats its variable, which beats the file.",
 		Example: "  idem serve --upstream http://127.0.0.1:3000\n" +
 			"  idem serve --upstream http://127.0.0.1:3000 --require-key --retention 7d\n" +
-			"  idem serve --upstream http://api:3000 --listen :8080 --store sqlite:/var/lib/idem/idem.db\n" +
+			"  idem serve --upstream http://api:3000 --listen :8080 --store redis://redis:6379\n" +
 			"  idem serve --config idem.yaml",
 		Args: cobra.NoArgs,
 	}

@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -26,14 +27,15 @@ func (f settingFlag) Set(text string) error {
 	return nil
 }
 
-// addSettings gives a command the gateway's flags, and returns what they and the environment say.
-func addSettings(command *cobra.Command, process Process) *config.Input {
+// addSettings gives a command the gateway's flags, or only those named, and
+// returns what they and the environment say.
+func addSettings(command *cobra.Command, process Process, only ...string) *config.Input {
 	input := &config.Input{Flags: map[string][]string{}, Environment: process.Environment}
 	flags := command.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&input.File, "config", "", "a YAML `file` with settings and routes")
 	for _, setting := range config.Settings() {
-		if setting.Secret {
+		if setting.Secret || len(only) > 0 && !slices.Contains(only, setting.Name) {
 			continue
 		}
 		flag := flags.VarPF(settingFlag{setting, input.Flags}, setting.Flag(), "", setting.Usage)

@@ -100,6 +100,29 @@ func (o origin) errorf(format string, args ...any) error { return o.wrap(fmt.Err
 
 // Load reads and checks the settings. It opens no file but the YAML one.
 func Load(input Input) (*Config, error) {
+	c, whole, err := read(input)
+	if err == nil {
+		err = c.complete(whole)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// LoadStore returns the store that the settings name, for commands that need no gateway.
+func LoadStore(input Input) (storeurl.URL, error) {
+	c, whole, err := read(input)
+	if err != nil {
+		return storeurl.URL{}, err
+	} else if c.Store.Open == nil {
+		return c.Store, whole.errorf("no store is set: name it, as in --store postgres://USER@HOST/DATABASE")
+	}
+	return c.Store, nil
+}
+
+// read also returns the origin for a fault that no one setting has.
+func read(input Input) (_ *Config, whole origin, err error) {
 	variables := map[string]string{}
 	for _, pair := range input.Environment {
 		name, text, _ := strings.Cut(pair, "=")
@@ -108,21 +131,15 @@ func Load(input Input) (*Config, error) {
 	c := &Config{Listen: "127.0.0.1:8080", AdminListen: "127.0.0.1:8081", origins: map[string]origin{}}
 	var file yamlFile
 	if path := cmp.Or(input.File, variables[fileVariable]); path != "" {
-		if err := file.load(c, path, variables); err != nil {
-			return nil, err
-		}
+		whole, err = origin{place: path, inFile: true}, file.load(c, path, variables)
 	}
-	if err := c.applyOverrides(variables, input.Flags); err != nil {
-		return nil, err
+	if err == nil {
+		err = c.applyOverrides(variables, input.Flags)
 	}
-	// Routes come last, since they inherit from all three.
-	if err := file.loadRoutes(c); err != nil {
-		return nil, err
+	if err == nil { // routes come last, since they inherit from all three
+		err = file.loadRoutes(c)
 	}
-	if err := c.complete(origin{place: file.path, inFile: file.path != ""}); err != nil {
-		return nil, err
-	}
-	return c, nil
+	return c, whole, err
 }
 
 const fileVariable = "IDEM_CONFIG"
@@ -186,7 +203,7 @@ func (c *Config) complete(whole origin) error {
 		return c.origins["upstream"].errorf("the upstream is the gateway's own address: change it, or --listen")
 	case !named && !IsLoopback(c.Listen):
 		return c.origins["listen"].errorf("a gateway that listens beyond loopback must name its store, since replicas with a " +
-			"file each would protect nothing: for a single host, add --store sqlite:idem.db")
+			"file each would protect nothing: name one that they share, or for a single host add --store sqlite:idem.db")
 	case c.AdminListen != "" && c.AdminToken == "" && !IsLoopback(c.AdminListen):
 		return c.origins["admin_listen"].errorf("an admin listener beyond loopback needs admin_token (IDEM_ADMIN_TOKEN)")
 	case c.TLSKey != "" && c.TLSCert == "":
@@ -217,6 +234,9 @@ func (c *Config) completeRoutes() error {
 	}
 	if c.Defaults.Guard.ScopeTrusted && !scoped {
 		return c.origins["scope_trusted"].wrap(errTrustWithoutScope)
+	}
+	if len(c.Routes) == 0 && checkWildcards(c.Defaults) != nil {
+		return c.origins["scope"].errorf("a path: source needs a route whose pattern has that wildcard")
 	}
 	for _, route := range c.AllRoutes() {
 		route.Guard.ScopeTrusted = route.Guard.ScopeTrusted && len(route.Guard.ScopeFrom) > 0

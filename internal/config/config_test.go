@@ -59,6 +59,16 @@ scope_trusted: true
 	}
 }
 
+func TestRoutesOwnScopeDoesNotInheritTrustInAnother(t *testing.T) {
+	const routes = "scope_trusted: true\nroutes:\n- {match: /a, scope: query:id}\n- {match: /b, scope_trusted: true, scope: query:id}\n"
+	for defaults, want := range map[string]bool{"scope: header:X-Account\n": false, "": true} {
+		c := testkit.Must(load(t, upstream+defaults+routes, nil))
+		if c.Routes[0].Guard.ScopeTrusted != want || !c.Routes[1].Guard.ScopeTrusted {
+			t.Errorf("with %q the routes are %+v", defaults, c.Routes)
+		}
+	}
+}
+
 func TestDurations(t *testing.T) {
 	for text, want := range map[string]time.Duration{
 		"30s": 30 * time.Second, "24H": 24 * time.Hour, "7d": 168 * time.Hour, "1d12h": 36 * time.Hour, "0.5 d": 12 * time.Hour, "Forever": idem.Forever,
@@ -137,7 +147,11 @@ func TestFaultInTheFileNamesItsLineAndCause(t *testing.T) {
 		"routes:\n  - required: true":               "3: this route has no match",
 		"routes:\n  - match: POST /orders/:id":      "3: match: \"POST /orders/:id\" is not a pattern",
 		"routes:\n  - match: POST /orders/*":        "is not a pattern",
-		"routes:\n  - match: POST, PUT /a":          "is not a pattern",
+		"routes:\n  - match: POST, PUT /a":          "is not an HTTP method",
+		"routes:\n  - match: PSOT /a":               "did you mean POST",
+		"routes:\n  - match: POST/a":                "is not a pattern",
+		"routes:\n  - match: POST api/a":            "is not a pattern",
+		"scope: path:id":                            "2: scope: a path: source needs a route",
 		"routes:\n  - match: payments":              "is not a pattern",
 		"routes:\n  - &a\n    <<: *a":               "includes itself",
 		route + "scope: X-Account":                  `4: scope: "X-Account" is not a source`,

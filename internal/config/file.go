@@ -113,6 +113,10 @@ func (f *yamlFile) loadRoute(c *Config, node ast.Node) (route Route, match origi
 		if from.name == "scope_trusted" {
 			trust = &fields[i]
 		}
+		// Trust in the default scope says nothing about another.
+		if from.name == "scope" && trust == nil && len(c.Defaults.Guard.ScopeFrom) > 0 {
+			route.Guard.ScopeTrusted = false
+		}
 		if from.name == "match" {
 			match = from.origin
 			route.Match, err = f.pattern(from)
@@ -132,8 +136,10 @@ func (f *yamlFile) loadRoute(c *Config, node ast.Node) (route Route, match origi
 	return route, match, match.wrap(checkWildcards(route))
 }
 
-// ServeMux takes these for plain text, so the route would silently match nothing.
-var foreignSyntax = regexp.MustCompile(`/[:<]|[*?]|^\S+ \S*\s`)
+// ServeMux takes these for plain text, or "POST/a" and "POST api/a" for hosts, so the route would silently match nothing.
+var foreignSyntax = regexp.MustCompile(`/[:<]|[*?]|^\S+ \S*\s|(^| )[^ ./]+/`)
+
+var methods = strings.Fields("GET HEAD POST PUT PATCH DELETE OPTIONS TRACE CONNECT QUERY COPY MOVE MKCOL LOCK UNLOCK PROPFIND PROPPATCH")
 
 func (f *yamlFile) pattern(from field) (string, error) {
 	texts, err := f.texts(from, false)
@@ -143,6 +149,9 @@ func (f *yamlFile) pattern(from field) (string, error) {
 	words := strings.Fields(texts[0])
 	if len(words) > 1 {
 		words[0] = strings.ToUpper(words[0])
+		if !slices.Contains(methods, words[0]) {
+			return "", from.errorf("%q is not an HTTP method%s", words[0], suggest(words[0], methods))
+		}
 	}
 	pattern := strings.Join(words, " ")
 	if foreignSyntax.MatchString(pattern) || register(http.NewServeMux(), pattern) != nil {
@@ -175,7 +184,7 @@ func conflict(pattern string, earlier []Route) error {
 func checkWildcards(route Route) error {
 	sources, _ := httpcore.ParseSources(route.Guard.ScopeFrom) // checked when it was set
 	for _, source := range sources {
-		name := source.PathName()
+		name := source.Name("path")
 		if name != "" && !route.Off && !strings.Contains(route.Match, "{"+name+"}") && !strings.Contains(route.Match, "{"+name+"...}") {
 			return fmt.Errorf("the scope is %s, but %q has no {%s}", source, route.Match, name)
 		}

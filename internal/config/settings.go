@@ -73,7 +73,7 @@ var settings = []Setting{
 		gateway: one(parseUpstream, func(c *Config) **url.URL { return &c.Upstream })},
 	{Name: "listen", Type: "address", Usage: "where clients connect (default 127.0.0.1:8080)",
 		gateway: one(parseAddress, func(c *Config) *string { return &c.Listen })},
-	{Name: "store", Type: "url", Usage: "where records are kept: sqlite:PATH or memory: (default sqlite:idem.db)",
+	{Name: "store", Type: "url", Usage: "where records are kept: sqlite:PATH, memory:, redis://, postgres:// or mysql:// (default sqlite:idem.db)",
 		gateway: one(storeurl.Parse, func(c *Config) *storeurl.URL { return &c.Store })},
 	{Name: "admin_listen", Type: "address", Usage: "the admin listener, or off (default 127.0.0.1:8081)",
 		gateway: one(parseAddressOrOff, func(c *Config) *string { return &c.AdminListen })},

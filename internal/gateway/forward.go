@@ -18,7 +18,7 @@ func (p *proxy) forwardOnce(w http.ResponseWriter, r *http.Request) {
 	out, target := *r, *r.URL
 	out.URL, out.Close = &target, false
 	wantsTrailers := httpcore.HasToken(r.Header["Te"], "trailers")
-	httpcore.DropHopByHop(out.Header)
+	httpcore.DropHopByHop(out.Header, p.vouched...)
 	if wantsTrailers {
 		out.Header["Te"] = []string{"trailers"}
 	}

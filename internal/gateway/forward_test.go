@@ -164,8 +164,8 @@ func TestWebSocketPassesThrough(t *testing.T) {
 		say(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: "+r.Header.Get("Upgrade")+"\r\n\r\n")
 		_, _ = io.Copy(conn, buffered.Reader)
 	})
-	for _, method := range []string{"GET", "POST"} {
-		conn, reader := r.dial(method + " /ws HTTP/1.1\r\nHost: h\r\nOrigin: http://h\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n" + theKey + "\r\n\r\n")
+	for method, header := range map[string]string{"GET": theKey, "POST": "X-Other: 1"} {
+		conn, reader := r.dial(method + " /ws HTTP/1.1\r\nHost: h\r\nOrigin: http://h\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n" + header + "\r\n\r\n")
 		testkit.Read(testkit.Must(http.ReadResponse(reader, nil))).WantFresh(t, 101)
 		for _, frame := range []string{"\x81\x02hi\n", "\x81\x03bye\n"} {
 			say(conn, frame)
@@ -174,4 +174,19 @@ func TestWebSocketPassesThrough(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestClientCannotHideWhoItIsFromTheUpstream(t *testing.T) {
+	r := start(t, "scope: header:X-Account", created)
+	r.post("X-Account: 1", "Authorization: a", "Connection: x-account, authorization, idempotency-key").WantFresh(t, 201)
+	r.seen().WantHeader(t, "X-Account", "1").WantHeader(t, "Authorization", "a").WantHeader(t, "Idempotency-Key", "k")
+}
+
+func TestMalformedResponseStaysOutOfTheLog(t *testing.T) {
+	bothWays(t, func(t *testing.T, key func() string) {
+		r := start(t, "", answersRaw("HTTP/1.1 200 OK\r\nSet-Cookie: sid=secret\x01\r\n\r\n"))
+		if r.send("POST", "/pay", "", key()).WantRefusal(t, 502, "outcome-unknown", false); r.logs.Has("secret") || !r.logs.Has("malformed") {
+			t.Errorf("the log is:\n%s", &r.logs)
+		}
+	})
 }

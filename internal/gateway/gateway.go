@@ -55,7 +55,7 @@ func Start(ctx context.Context, c *config.Config, log *slog.Logger) (_ *Gateway,
 			return nil, err
 		}
 	}
-	store, err := c.Store.Open(ctx)
+	store, err := c.Store.Open(ctx, log)
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/http/httputil"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -26,6 +27,7 @@ import (
 type proxy struct {
 	passing   httputil.ReverseProxy
 	rewriter  rewriter
+	vouched   []string
 	buffers   copyBuffers
 	once      *upstream.Client
 	transport *http.Transport
@@ -37,7 +39,7 @@ type proxy struct {
 }
 
 func newProxy(c *config.Config, tlsConfig *tls.Config, log *slog.Logger) *proxy {
-	p := &proxy{log: log, rewriter: newRewriter(c), once: upstream.New(c.Upstream, tlsConfig)}
+	p := &proxy{log: log, rewriter: newRewriter(c), vouched: vouchedHeaders(c), once: upstream.New(c.Upstream, tlsConfig)}
 	p.stopping, p.endStreams = context.WithCancel(context.Background())
 	// HTTP/1 only: the HTTP/2 client sends some requests again that may have run.
 	var protocols http.Protocols
@@ -137,9 +139,12 @@ func errUnreachable() *idem.Error {
 	return idem.RetryLater(idem.ErrUpstreamUnavailable, "The service behind this gateway could not be reached, and the request was not sent.", nil)
 }
 
-// logFailure leaves out the query, which may hold secrets.
+// net/http repeats the line that it could not parse.
+var quotedInput = regexp.MustCompile(`(?s)(malformed [^:"]*).*`)
+
+// logFailure leaves out the query and the upstream's headers, which may hold secrets.
 func (p *proxy) logFailure(r *http.Request, err error) {
-	p.log.Warn("the upstream failed", "method", r.Method, "path", r.URL.Path, "error", err)
+	p.log.Warn("the upstream failed", "method", r.Method, "path", r.URL.Path, "error", quotedInput.ReplaceAllString(err.Error(), "$1"))
 }
 
 type roundTripFunc func(*http.Request) (*http.Response, error)

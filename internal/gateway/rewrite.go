@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"net"
 	"net/http"
 	"net/netip"
@@ -92,4 +93,20 @@ func (rw rewriter) trusts(client string) bool {
 	}
 	peer, err := netip.ParseAddr(client)
 	return err == nil && slices.ContainsFunc(rw.TrustedProxies, func(network netip.Prefix) bool { return network.Contains(peer.Unmap()) })
+}
+
+// vouchedHeaders are those that say whose request it is. A client must not be
+// able to show one to the guard, and hide it from the upstream by naming it in Connection.
+func vouchedHeaders(c *config.Config) (names []string) {
+	for _, route := range c.AllRoutes() {
+		guard := &route.Guard
+		names = append(names, http.CanonicalHeaderKey(cmp.Or(guard.KeyHeader, httpcore.DefaultKeyHeader)))
+		sources, _ := httpcore.ParseSources(slices.Concat(guard.ScopeFrom, guard.Credentials, httpcore.DefaultCredentials())) // checked by config
+		for _, source := range sources {
+			if name := source.Name("header"); name != "" && name != "Proxy-Authorization" {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
 }

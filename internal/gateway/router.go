@@ -49,18 +49,25 @@ func (rt *router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		rt.fallback.ServeHTTP(w, r)
 		return
 	}
-	m, target := &match{handler: rt.fallback}, r.URL
-	r.URL = cleaned(target)
+	m, target := &match{}, r.URL
+	r.URL = cleaned(target, false)
 	rt.mux.ServeHTTP(m, r) // also sets the request's path values
-	r.URL = target
+	// Where the mux would redirect, and where upstreams overlook a trailing slash, the route must still apply.
+	if m.handler == nil {
+		r.URL = cleaned(target, true)
+		rt.mux.ServeHTTP(m, r)
+	}
+	if r.URL = target; m.handler == nil {
+		m.handler = rt.fallback
+	}
 	m.handler.ServeHTTP(w, r)
 }
 
 // cleaned lets //payments and /x/../payments meet the route that most upstreams will give them.
-func cleaned(target *url.URL) *url.URL {
+func cleaned(target *url.URL, otherSlash bool) *url.URL {
 	escaped := target.EscapedPath()
 	clean := path.Clean("/" + escaped)
-	if strings.HasSuffix(escaped, "/") && clean != "/" {
+	if strings.HasSuffix(escaped, "/") != otherSlash && clean != "/" {
 		clean += "/"
 	}
 	if clean == escaped {

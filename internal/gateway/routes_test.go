@@ -18,6 +18,10 @@ routes:
   - match: POST /accounts/{id}/orders
     scope: path:id
     on_duplicate: replay
+  - match: /api/
+    required: true
+  - match: /api/orders/
+    required: true
   - match: /internal/
     strategy: off
   - match: POST admin.example/pay
@@ -26,7 +30,7 @@ routes:
     outcome: {from: "json:code", release: [401, 1001], unknown: [9999]}
 `, func(w http.ResponseWriter, r *http.Request) { say(w, `{"code":`+r.Header.Get("X-Code")+`}`) })
 
-	for _, target := range []string{"/payments", "//payments", "/x/../payments", "/%70ayments?a=1"} {
+	for _, target := range []string{"/payments", "//payments", "/x/../payments", "/%70ayments?a=1", "/payments/", "/api", "/api/orders"} {
 		r.raw("POST "+target+" HTTP/1.1\r\nHost: h\r\n\r\n").WantRefusal(t, 400, "key-missing", false)
 	}
 	r.send("POST", "/pay", "", "Host: admin.example:8080").WantRefusal(t, 400, "key-missing", false)

@@ -149,7 +149,7 @@ func New(shared *Shared, options Options) (*Core, error) {
 	c.credentials, _ = ParseSources(options.Credentials)
 	c.scope, _ = ParseSources(options.ScopeFrom)
 	c.labels, _ = ParseSources(options.Labels)
-	for _, name := range []string{keyLines: options.KeyHeader, upgradeLines: "Upgrade", contentTypeLines: "Content-Type", contentEncodingLines: contentEncoding} {
+	for _, name := range []string{keyLines: options.KeyHeader, contentTypeLines: "Content-Type", contentEncodingLines: contentEncoding} {
 		c.watched.add(name)
 	}
 	for i := range c.credentials {

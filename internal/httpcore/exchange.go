@@ -48,7 +48,8 @@ func (x *Exchange) Protects(core *Core, req Request) bool {
 	req.OfferHeaders(&x.headers)
 	method := req.Method()
 	mustHaveKey := core.options.Required && (method == http.MethodPost || method == http.MethodPatch)
-	if len(x.headers.get(keyLines)) == 0 && !mustHaveKey || IsSafe(method) || isUpgrade(x.headers.get(upgradeLines), req) {
+	// A key outweighs an upgrade, which the handler is free to ignore.
+	if IsSafe(method) || len(x.headers.get(keyLines)) == 0 && (!mustHaveKey || isUpgrade(req)) {
 		return false
 	}
 	x.core, x.spool.core, x.req, x.parts.Method = core, core, req, method
@@ -98,6 +99,7 @@ func (x *Exchange) repeat(result []byte) (Action, error) {
 		return Refuse, &idem.Error{Code: idem.ErrDuplicate,
 			Detail: "This request has already been handled, and was not run again. Use a new key only for a new operation."}
 	}
+	x.DropBody()
 	x.result = result
 	return Replay, nil
 }
@@ -144,6 +146,12 @@ func (x *Exchange) describe() (err error) {
 
 // Body returns the request's body. It must not be read after Close.
 func (x *Exchange) Body() fingerprint.Body { return x.parts.Body }
+
+// DropBody frees the request's body early, before a response that may be slow to send.
+func (x *Exchange) DropBody() { x.spool.reset() }
+
+// ReplaySize returns the size of the stored response that Replay will write.
+func (x *Exchange) ReplaySize() int { return len(x.result) }
 
 // Close frees what the exchange holds.
 func (x *Exchange) Close() {

@@ -5,7 +5,6 @@ import "math/bits"
 // The headers that every protected request is asked for. The credential headers follow.
 const (
 	keyLines = iota
-	upgradeLines
 	contentTypeLines
 	contentEncodingLines
 

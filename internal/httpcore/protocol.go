@@ -3,6 +3,7 @@ package httpcore
 import (
 	"maps"
 	"net/http"
+	"slices"
 	"strings"
 )
 
@@ -17,8 +18,9 @@ func IsSafe(method string) bool {
 
 // isUpgrade reports whether a request asks to leave HTTP. An offer of h2c does
 // not: some clients, Java's among them, add it to ordinary requests.
-func isUpgrade(protocols []string, req Request) bool {
-	return len(protocols) > 0 && !HasToken(protocols, "h2c") && HasToken(req.Header("Connection"), "upgrade")
+func isUpgrade(req Request) bool {
+	protocols := req.Header("Upgrade")
+	return first(protocols) != "" && !HasToken(protocols, "h2c") && HasToken(req.Header("Connection"), "upgrade")
 }
 
 // HasToken reports whether a comma-separated header holds token, in any case.
@@ -47,10 +49,12 @@ func isHopByHop(name string, connection []string) bool {
 	return len(connection) > 0 && HasToken(connection, name)
 }
 
-// DropHopByHop removes the headers that a proxy must not pass on.
-func DropHopByHop(header http.Header) {
+// DropHopByHop removes the headers that a proxy must not pass on, apart from those to keep.
+func DropHopByHop(header http.Header, keep ...string) {
 	connection := header["Connection"]
-	maps.DeleteFunc(header, func(name string, _ []string) bool { return isHopByHop(name, connection) })
+	maps.DeleteFunc(header, func(name string, _ []string) bool {
+		return isHopByHop(name, connection) && !slices.Contains(keep, name)
+	})
 }
 
 func isNamed(name, want string) bool { return len(name) == len(want) && strings.EqualFold(name, want) }

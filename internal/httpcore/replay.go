@@ -36,6 +36,13 @@ func (x *Exchange) Replay(w http.ResponseWriter) error {
 		return &idem.Error{Code: idem.ErrResultNotStored, Err: notStored{stored.status, stored.location}, Detail: fmt.Sprintf(
 			"This request was completed with status %d, but its response was too large to keep. Do not send it again: look the result up.", stored.status)}
 	}
+	// A slow client keeps the result in memory.
+	if size := int64(len(x.result)); size > smallBuffer {
+		if !x.core.memory.Take(size) {
+			return errBuffersFull()
+		}
+		defer x.core.memory.Add(-size)
+	}
 	x.trace("replayed", stored.status)
 	header := w.Header()
 	values := append(make([]string, 0, min(2+len(stored.headers)/32, 16)), "true")

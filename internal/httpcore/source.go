@@ -51,9 +51,9 @@ func ParseSources(texts []string) (sources []Source, err error) {
 
 func (s Source) String() string { return s.kind + ":" + s.name }
 
-// PathName returns the wildcard that a path source reads, or "" for other sources.
-func (s Source) PathName() string {
-	if s.kind != "path" {
+// Name returns what the source reads if it is of this kind, or "".
+func (s Source) Name(kind string) string {
+	if s.kind != kind {
 		return ""
 	}
 	return s.name

@@ -18,11 +18,14 @@ func TestImportsPointInward(t *testing.T) {
 		"./store/memstore":    `^idem/store/memstore$`,
 		"./store/storetest":   `^idem/store/storetest$`,
 		"./store/sqlitestore": `^idem/store/sqlitestore$|^github.com/ncruces/|^golang.org/x/sys/`,
+		"./store/redisstore":  `^idem/store/redisstore$|^github.com/redis/rueidis|^golang.org/x/sys/`,
+		"./store/pgstore":     `^idem/store/pgstore$|^github.com/jackc/|^golang.org/x/`,
+		"./store/mysqlstore":  `^idem/store/mysqlstore$|^github.com/go-sql-driver/|^filippo.io/edwards25519`,
 		"./idemhttp":          `^idem/idemhttp$|^idem/internal/httpcore$|/httpsnoop$|/brotli|/klauspost/compress`,
 	} {
 		listed := output(t, command(t.Context(), root, "go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", pkg))
 		for dependency := range strings.FieldsSeq(strings.ReplaceAll(listed, module, "idem")) {
-			if !regexp.MustCompile(`^idem$|^idem/internal/(wire|budget|batch|fingerprint)$|` + allowed).MatchString(dependency) {
+			if !regexp.MustCompile(`^idem$|^idem/internal/(wire|budget|batch|fingerprint|rules|remote|sqlstore|dburl)$|` + allowed).MatchString(dependency) {
 				t.Errorf("%s links %s", pkg, dependency)
 			}
 		}

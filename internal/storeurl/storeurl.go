@@ -1,5 +1,5 @@
 // Package storeurl opens the store that a URL names. Its errors never repeat
-// more of a URL than the scheme, since the rest may hold a password.
+// a part of a URL that could hold a password.
 package storeurl
 
 import (
@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log/slog"
 	"math"
 	"net/url"
 	"regexp"
@@ -15,7 +16,11 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/internal/dburl"
 	"github.com/idem/idem/store/memstore"
+	"github.com/idem/idem/store/mysqlstore"
+	"github.com/idem/idem/store/pgstore"
+	"github.com/idem/idem/store/redisstore"
 	"github.com/idem/idem/store/sqlitestore"
 )
 
@@ -31,12 +36,17 @@ type URL struct {
 	Name string
 	// Volatile says that the records end with the process.
 	Volatile bool
-	Open     func(context.Context) (Store, error)
+	Open     func(context.Context, *slog.Logger) (Store, error)
+	// Schema is the SQL that creates the store's tables, if it has any.
+	Schema string
 }
 
-const known = "write memory: or sqlite:PATH"
+const known = "write sqlite:PATH, memory:, or a redis://, postgres:// or mysql:// URL"
 
-var schemePattern = regexp.MustCompile(`^[a-z][a-z0-9+]{1,19}$`)
+var (
+	schemePattern = regexp.MustCompile(`^[a-z][a-z0-9+]{1,19}$`)
+	redisPattern  = regexp.MustCompile(`^rediss?(\+cluster|\+sentinel)?$`)
+)
 
 // Parse checks a URL without opening anything.
 func Parse(text string) (URL, error) {
@@ -48,8 +58,25 @@ func Parse(text string) (URL, error) {
 		return parseSQLite(rest)
 	case scheme == "memory":
 		return parseMemory(rest)
+	case redisPattern.MatchString(scheme):
+		return parseServer(text, "", func(ctx context.Context, log *slog.Logger) (Store, error) {
+			return redisstore.Open(ctx, text, redisstore.Options{Logger: log})
+		})
+	case scheme == "postgres" || scheme == "postgresql":
+		return parseServer(text, pgstore.Schema(), func(ctx context.Context, log *slog.Logger) (Store, error) {
+			return pgstore.Open(ctx, text, pgstore.Options{Logger: log})
+		})
+	case scheme == "mysql" || scheme == "mariadb":
+		return parseServer(text, mysqlstore.Schema(), func(ctx context.Context, log *slog.Logger) (Store, error) {
+			return mysqlstore.Open(ctx, text, mysqlstore.Options{Logger: log})
+		})
 	}
 	return URL{}, fmt.Errorf("there is no %q store: %s", scheme, known)
+}
+
+func parseServer(text, schema string, open func(context.Context, *slog.Logger) (Store, error)) (URL, error) {
+	u, err := dburl.Parse(text)
+	return URL{Name: u.Name(), Schema: schema, Open: open}, err
 }
 
 func parseSQLite(path string) (URL, error) {
@@ -62,7 +89,9 @@ func parseSQLite(path string) (URL, error) {
 	case strings.Contains(path, "?"):
 		return URL{}, errors.New("the sqlite store takes no options: write sqlite:PATH")
 	}
-	return URL{Name: "sqlite:" + path, Open: func(ctx context.Context) (Store, error) { return sqlitestore.Open(ctx, path) }}, nil
+	return URL{Name: "sqlite:" + path, Schema: sqlitestore.Schema(), Open: func(ctx context.Context, _ *slog.Logger) (Store, error) {
+		return sqlitestore.Open(ctx, path)
+	}}, nil
 }
 
 func parseMemory(rest string) (URL, error) {
@@ -76,5 +105,7 @@ func parseMemory(rest string) (URL, error) {
 		}
 		options.MaxBytes = int64(size)
 	}
-	return URL{Name: "memory:", Volatile: true, Open: func(context.Context) (Store, error) { return memstore.New(options), nil }}, nil
+	return URL{Name: "memory:", Volatile: true, Open: func(context.Context, *slog.Logger) (Store, error) {
+		return memstore.New(options), nil
+	}}, nil
 }

@@ -4,21 +4,21 @@ import (
 	"bytes"
 	"context"
 	"encoding/hex"
-	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/internal/rules"
 )
 
 // List implements [idem.Store]. It goes shard by shard, and by id within each.
 func (s *Store) List(_ context.Context, query idem.Query) (idem.Page, error) {
 	after, err := hex.DecodeString(query.After)
 	if err != nil || len(after) != 0 && len(after) != len(idem.ID{}) {
-		return idem.Page{}, fmt.Errorf("memstore: %q is not the Next of a page", query.After)
+		return idem.Page{}, rules.BadCursor(query)
 	}
-	if query.Limit <= 0 {
-		return idem.Page{}, fmt.Errorf("memstore: Query.Limit is %d: it must be positive", query.Limit)
+	if err := rules.CheckQuery(query); err != nil {
+		return idem.Page{}, err
 	}
 	first := 0
 	if len(after) > 0 {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/budget"
+	"github.com/idem/idem/internal/rules"
 )
 
 // Options configure a [Store]. The zero value is the default.
@@ -101,8 +102,7 @@ func (s *Store) Claim(_ context.Context, claim idem.Claim) (record idem.Record, 
 	defer sh.mu.Unlock()
 	var e entry
 	sh.find(&claim.ID, hash, now, &e)
-	replaces := e.state != idem.Done && e.owner == claim.Replace && e.leaseUntil <= now
-	if e.state != idem.Absent && !replaces || sh.barred[claim.Owner] > now {
+	if !e.found(now).YieldsTo(&claim) || sh.barred[claim.Owner] > now {
 		s.export(&record, &claim.ID, &e, now)
 		return record, nil
 	}
@@ -131,7 +131,7 @@ func (s *Store) Get(_ context.Context, id idem.ID) (record idem.Record, _ error)
 func (s *Store) Renew(_ context.Context, leases []idem.Lease) (lost []idem.Lease, err error) {
 	for _, lease := range leases {
 		sh, _, now := s.lock(lease.ID)
-		if e := sh.open[lease.ID]; e.state == idem.Running && e.owner == lease.Owner && e.leaseUntil > now {
+		if e := sh.open[lease.ID]; e.found(now).Renews(lease.Owner) {
 			e.hold(now, lease.For, lease.Keep)
 			sh.open[lease.ID] = e
 		} else {
@@ -147,16 +147,13 @@ func (s *Store) Renew(_ context.Context, leases []idem.Lease) (lost []idem.Lease
 func (s *Store) Finish(_ context.Context, finish idem.Finish) error {
 	sh, hash, now := s.lock(finish.ID)
 	defer sh.mu.Unlock()
-	if finish.State == idem.Absent && finish.Keep > 0 {
+	if rules.Bars(&finish) {
 		sh.bar(finish.Owner, now+finish.Keep.Milliseconds())
 	}
 	var e entry
 	sh.find(&finish.ID, hash, now, &e)
-	switch {
-	case e.state == finish.State && (e.state == idem.Absent || e.state == idem.Done && e.owner == finish.Owner):
-		return nil
-	case e.state == idem.Absent || e.state == idem.Done || e.owner != finish.Owner:
-		return idem.ErrNotOwner
+	if takes, err := e.found(now).Takes(&finish); !takes {
+		return err
 	}
 	e.state = finish.State
 	e.hold(now, finish.Linger, finish.Keep)

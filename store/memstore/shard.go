@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/internal/rules"
 )
 
 type entry struct {
@@ -13,6 +14,10 @@ type entry struct {
 	owner                            idem.Owner
 	meta, result                     []byte
 	claimedAt, leaseUntil, expiresAt millis
+}
+
+func (e *entry) found(now millis) rules.Found {
+	return rules.Found{State: e.state, Owner: e.owner, LeaseEnded: e.leaseUntil <= now}
 }
 
 func (e *entry) hold(now millis, lease, keep time.Duration) {

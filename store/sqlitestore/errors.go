@@ -6,8 +6,8 @@ import (
 
 	"github.com/ncruces/go-sqlite3"
 
-	"github.com/idem/idem"
 	"github.com/idem/idem/internal/batch"
+	"github.com/idem/idem/internal/rules"
 )
 
 // cause names the failures that certainly changed nothing. It is empty for the
@@ -20,6 +20,8 @@ func cause(err error) string {
 		return "its file cannot be written; the disk may be full"
 	case errors.Is(err, sqlite3.CORRUPT), errors.Is(err, sqlite3.NOTADB):
 		return "its file is damaged, or is not a SQLite database"
+	case errors.Is(err, errMoved):
+		return "its file was deleted or replaced"
 	case errors.Is(err, sqlite3.READONLY):
 		return "its file or directory is read-only"
 	case errors.Is(err, sqlite3.BUSY):
@@ -38,7 +40,7 @@ func (s *Store) fail(err error) error {
 	}
 	err = fmt.Errorf("sqlite store %s: %w", s.path, err)
 	if why := cause(err); why != "" {
-		return idem.RetryLater(idem.ErrStoreUnavailable, "The idempotency store is unavailable: "+why+". The request was not run.", err)
+		return rules.Unavailable(why, err)
 	}
 	return err
 }

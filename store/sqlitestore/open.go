@@ -31,6 +31,10 @@ func openWriter(ctx context.Context, path string) (_ *conn, err error) {
 	if !vfs.SupportsFileLocking || !vfs.SupportsSharedMemory {
 		return nil, errors.New("this platform lacks the file locks that SQLite needs")
 	}
+	// SQLite would discard the log, and with it the latest records.
+	if sizeOf(path+"-wal") > 0 && sizeOf(path) == 0 {
+		return nil, errors.New("it is empty or missing, but its -wal file holds records: restore it, or delete the -wal file too to start afresh")
+	}
 	if err := createPrivate(path); err != nil {
 		return nil, err
 	}
@@ -46,6 +50,9 @@ func openWriter(ctx context.Context, path string) (_ *conn, err error) {
 	c.busyTime = openTime
 	// Nothing is written until the file has been found to be sound and not too new.
 	version, err := c.schemaVersion()
+	if err == nil {
+		_, err = schema.Since(version)
+	}
 	if err == nil && version > 0 {
 		err = c.checkIntegrity(ctx)
 	}
@@ -58,11 +65,40 @@ func openWriter(ctx context.Context, path string) (_ *conn, err error) {
 	if err := c.db.Exec(writerSettings); err != nil {
 		return nil, err
 	}
-	if err := c.migrate(); err != nil {
+	if err := schema.Migrate(c.schemaVersion, c.transaction, c.db.Exec); err != nil {
 		return nil, err
 	}
 	c.busyTime = busyTime
 	return c, nil
+}
+
+func sizeOf(path string) int64 {
+	info, err := os.Stat(path)
+	if err != nil {
+		return 0
+	}
+	return info.Size()
+}
+
+var errMoved = errors.New("the file or its log was deleted or replaced while in use")
+
+// watchFiles returns a check that the database and its log are still where the
+// next start will look. Writes to a deleted file succeed, and are lost.
+func watchFiles(path string) func() error {
+	opened := map[string]os.FileInfo{}
+	for _, name := range []string{path, path + "-wal"} {
+		if info, err := os.Stat(name); err == nil {
+			opened[name] = info
+		}
+	}
+	return func() error {
+		for name, then := range opened {
+			if now, err := os.Stat(name); err != nil || !os.SameFile(then, now) {
+				return errMoved
+			}
+		}
+		return nil
+	}
 }
 
 // createPrivate makes a new file that only its owner can read, since it will

@@ -10,6 +10,8 @@ import (
 	"github.com/ncruces/go-sqlite3"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/internal/rules"
+	"github.com/idem/idem/internal/sqlstore"
 )
 
 // Times are Unix milliseconds. All processes that share a file share a host, and so a clock.
@@ -72,8 +74,7 @@ func (c *conn) find(id idem.ID, now int64) (row, error) {
 
 func (c *conn) claim(claim *idem.Claim, now int64) (idem.Record, error) {
 	r, err := c.find(claim.ID, now)
-	replaces := r.State != idem.Done && r.Owner == claim.Replace && r.LeaseUntil.UnixMilli() <= now
-	if err != nil || r.State != idem.Absent && !replaces {
+	if err != nil || !rules.Of(&r.Record).YieldsTo(claim) {
 		return r.Record, err
 	}
 	if barred, err := c.barred(claim.Owner, now); err != nil || barred {
@@ -129,22 +130,19 @@ func (c *conn) renew(leases []idem.Lease, now int64) (lost []idem.Lease, err err
 // finish reports whether the record was the owner's to change.
 func (c *conn) finish(finish *idem.Finish, now int64) (owned bool, err error) {
 	leaseUntil, expiresAt := hold(now, finish.Linger, finish.Keep)
-	if finish.State == idem.Absent && finish.Keep > 0 {
+	if rules.Bars(finish) {
 		if err := c.prepare(`REPLACE INTO idem_barred (expires_at, owner) VALUES (?, ?)`).ints(expiresAt).blobs(finish.Owner[:]).exec(); err != nil {
 			return false, err
 		}
 	}
 	r, err := c.find(finish.ID, now)
-	switch {
-	case err != nil:
+	if err != nil {
 		return false, err
-	case r.State == idem.Absent:
-		return finish.State == idem.Absent, nil
-	case r.Owner != finish.Owner:
-		return false, nil
-	case r.State == idem.Done:
-		return finish.State == idem.Done, nil
-	case finish.State == idem.Absent:
+	}
+	if takes, refusal := rules.Of(&r.Record).Takes(finish); !takes {
+		return refusal == nil, nil
+	}
+	if finish.State == idem.Absent {
 		return true, c.delete(r.seq)
 	}
 	return true, c.prepare(`UPDATE idem_records SET state = ?1, lease_until = ?2, expires_at = ?3, checksum = ?4, result = ?6 WHERE seq = ?5`).
@@ -167,9 +165,6 @@ func (c *conn) list(unfinished bool, after int64, limit int, now int64) (page id
 	return page, err
 }
 
-// sweepStep is small, since requests wait behind it.
-const sweepStep = 200
-
 const (
 	sweepDone = `DELETE FROM idem_records WHERE seq IN
 		(SELECT seq FROM idem_records INDEXED BY idem_records_by_expiry WHERE state = 2 AND expires_at <= ? LIMIT ?)`
@@ -181,6 +176,6 @@ const (
 
 // sweep reports whether there may be more to delete.
 func (c *conn) sweep(sql string, now int64) (more bool, err error) {
-	err = c.prepare(sql).ints(now, sweepStep).exec()
-	return err == nil && c.db.Changes() == sweepStep, err
+	err = c.prepare(sql).ints(now, sqlstore.SweepStep).exec()
+	return err == nil && c.db.Changes() == sqlstore.SweepStep, err
 }

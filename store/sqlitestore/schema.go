@@ -7,19 +7,17 @@ import (
 	"time"
 
 	"github.com/ncruces/go-sqlite3"
+
+	"github.com/idem/idem/internal/sqlstore"
 )
 
-// migrations[n] takes the schema from version n to n+1. Released steps never change.
-//
 // Rows are appended in order of arrival, and found through an index on the first
 // six bytes of the id. Ids are random, so every claim dirties some page of that
 // index, and the smaller it is the better. The rest of the id is compared in the
 // row; ids stay unique because every write holds the file's write lock.
-var migrations = []string{`
-CREATE TABLE idem_schema (version INTEGER NOT NULL) STRICT;
-INSERT INTO idem_schema VALUES (0);
-
-CREATE TABLE idem_records (
+var schema = sqlstore.Schema{{
+	`CREATE TABLE idem_schema (version INTEGER NOT NULL) STRICT`,
+	`CREATE TABLE idem_records (
 	seq         INTEGER PRIMARY KEY,
 	prefix      INTEGER NOT NULL,
 	id          BLOB    NOT NULL,
@@ -31,37 +29,23 @@ CREATE TABLE idem_records (
 	checksum    INTEGER NOT NULL,
 	meta        BLOB    NOT NULL,
 	result      BLOB
-) STRICT;
-CREATE INDEX idem_records_by_id ON idem_records (prefix);
-CREATE INDEX idem_records_by_expiry ON idem_records (expires_at) WHERE state = 2;
-CREATE INDEX idem_records_unfinished ON idem_records (seq) WHERE state <> 2;
+) STRICT`,
+	`CREATE INDEX idem_records_by_id ON idem_records (prefix)`,
+	`CREATE INDEX idem_records_by_expiry ON idem_records (expires_at) WHERE state = 2`,
+	`CREATE INDEX idem_records_unfinished ON idem_records (seq) WHERE state <> 2`,
+	`CREATE TABLE idem_barred (owner BLOB PRIMARY KEY, expires_at INTEGER NOT NULL) STRICT, WITHOUT ROWID`,
+	`INSERT INTO idem_schema VALUES (1)`,
+}}
 
-CREATE TABLE idem_barred (owner BLOB PRIMARY KEY, expires_at INTEGER NOT NULL) STRICT, WITHOUT ROWID;
-`}
+// Schema returns the SQL that creates the tables.
+func Schema() string { return schema.Script() }
 
 func (c *conn) schemaVersion() (int, error) {
 	tables, err := c.queryInt(`SELECT count(*) FROM sqlite_schema WHERE name = 'idem_schema'`)
 	if err != nil || tables == 0 {
 		return 0, err
 	}
-	version, err := c.queryInt(`SELECT coalesce(max(version), 0) FROM idem_schema`)
-	if err == nil && version > len(migrations) {
-		err = fmt.Errorf("its schema has version %d, and this release of idem knows only up to %d: upgrade idem", version, len(migrations))
-	}
-	return version, err
-}
-
-func (c *conn) migrate() error {
-	if version, err := c.schemaVersion(); err != nil || version == len(migrations) {
-		return err
-	}
-	return c.transaction(func() error {
-		version, err := c.schemaVersion() // another process may have been quicker
-		for ; err == nil && version < len(migrations); version++ {
-			err = c.db.Exec(migrations[version] + fmt.Sprintf("UPDATE idem_schema SET version = %d;", version+1))
-		}
-		return err
-	})
+	return c.queryInt(sqlstore.VersionQuery)
 }
 
 // maxCheckTime keeps a large file from delaying start-up. Damage that the check

@@ -21,6 +21,8 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/batch"
+	"github.com/idem/idem/internal/rules"
+	"github.com/idem/idem/internal/sqlstore"
 )
 
 const maxBatch = 256
@@ -29,6 +31,7 @@ const maxBatch = 256
 type Store struct {
 	path           string
 	writer, reader *conn
+	inPlace        func() error
 	writes, reads  *batch.Batcher[*operation]
 
 	stopSweeper context.CancelFunc
@@ -62,9 +65,12 @@ func Open(ctx context.Context, path string) (*Store, error) {
 		return nil, openError(path, errors.Join(err, s.writer.close()))
 	}
 	protectLog(path)
-	s.writes, s.reads = batch.New(maxBatch, s.commit), batch.New(1, s.read)
+	s.inPlace = watchFiles(path)
+	s.writes, s.reads = batch.New(batch.Options{MaxSize: maxBatch}, s.commit), batch.New(batch.Options{MaxSize: 1}, s.read)
 	ctx, s.stopSweeper = context.WithCancel(context.WithoutCancel(ctx))
-	s.sweeper.Go(func() { s.sweepUntil(ctx) })
+	for sql, interval := range map[string]time.Duration{sweepDone: time.Second, sweepUnfinished: time.Minute, sweepBarred: time.Minute} {
+		s.sweeper.Go(func() { sqlstore.Every(ctx, interval, func(ctx context.Context) bool { return s.sweep(ctx, sql) }) })
+	}
 	s.close = sync.OnceValue(func() error {
 		s.stopSweeper()
 		s.sweeper.Wait()
@@ -79,8 +85,11 @@ func Open(ctx context.Context, path string) (*Store, error) {
 func (s *Store) Close() error { return s.close() }
 
 // commit runs a batch in one transaction, and so with one sync.
-func (s *Store) commit(ops []*operation) {
+func (s *Store) commit(ctx context.Context, ops []*operation) {
 	err := s.writer.transaction(func() error {
+		if err := s.inPlace(); err != nil {
+			return err
+		}
 		now := time.Now().UnixMilli()
 		for _, op := range ops {
 			if err := op.run(s.writer, now); err != nil {
@@ -92,7 +101,7 @@ func (s *Store) commit(ops []*operation) {
 	// Alone, a bad operation fails by itself, and a replay works on a full disk.
 	if len(ops) > 1 && cause(err) != "" && !errors.Is(err, sqlite3.BUSY) {
 		for alone := range slices.Chunk(ops, 1) {
-			s.commit(alone)
+			s.commit(ctx, alone)
 		}
 		return
 	}
@@ -101,7 +110,7 @@ func (s *Store) commit(ops []*operation) {
 	}
 }
 
-func (s *Store) read(ops []*operation) {
+func (s *Store) read(_ context.Context, ops []*operation) {
 	for _, op := range ops {
 		op.err = op.run(s.reader, time.Now().UnixMilli())
 	}
@@ -162,36 +171,18 @@ func (s *Store) Finish(ctx context.Context, finish idem.Finish) error {
 func (s *Store) List(ctx context.Context, query idem.Query) (idem.Page, error) {
 	after, err := strconv.ParseInt(cmp.Or(query.After, "0"), 10, 64)
 	if err != nil {
-		return idem.Page{}, fmt.Errorf("sqlitestore: %q is not the Next of a page", query.After)
+		return idem.Page{}, rules.BadCursor(query)
 	}
-	if query.Limit <= 0 {
-		return idem.Page{}, fmt.Errorf("sqlitestore: Query.Limit is %d: it must be positive", query.Limit)
+	if err := rules.CheckQuery(query); err != nil {
+		return idem.Page{}, err
 	}
 	return call(ctx, s, s.reads.Do, func(c *conn, now int64) (idem.Page, error) {
 		return c.list(query.Unfinished, after, query.Limit, now)
 	})
 }
 
-func (s *Store) sweepUntil(ctx context.Context) {
-	done, rest := time.NewTicker(time.Second), time.NewTicker(time.Minute)
-	defer done.Stop()
-	defer rest.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-done.C:
-			s.sweep(ctx, sweepDone)
-		case <-rest.C:
-			s.sweep(ctx, sweepUnfinished)
-			s.sweep(ctx, sweepBarred)
-		}
-	}
-}
-
-// sweep stops at an error: the next tick tries again, and requests report the cause.
-func (s *Store) sweep(ctx context.Context, sql string) {
-	for more := true; more; {
-		more, _ = call(ctx, s, s.writes.Do, func(c *conn, now int64) (bool, error) { return c.sweep(sql, now) })
-	}
+// sweep reports whether there may be more to delete.
+func (s *Store) sweep(ctx context.Context, sql string) (more bool) {
+	more, _ = call(ctx, s, s.writes.Do, func(c *conn, now int64) (bool, error) { return c.sweep(sql, now) })
+	return more
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/ncruces/go-sqlite3"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/internal/sqlstore"
 	"github.com/idem/idem/internal/testkit"
 	"github.com/idem/idem/store/storetest"
 )
@@ -104,7 +105,7 @@ func TestManyOpenANewFileAtOnce(t *testing.T) {
 func TestSweeperDeletesExpiredRowsOnly(t *testing.T) {
 	store := open(t, newPath(t))
 	var all sync.WaitGroup
-	for i := range sweepStep + 50 {
+	for i := range sqlstore.SweepStep + 50 {
 		all.Go(func() {
 			if err := put(store, strconv.Itoa(i), "r", time.Millisecond); err != nil {
 				t.Error(err)
@@ -198,7 +199,7 @@ func TestDamagedRowFailsAloneAndIsNeverReplayed(t *testing.T) {
 	store.stopSweeper()
 	store.sweeper.Wait()
 	batch := []*operation{claiming("new"), claiming("bad"), claiming("good")}
-	if store.commit(batch); batch[0].err != nil || batch[2].err != nil {
+	if store.commit(t.Context(), batch); batch[0].err != nil || batch[2].err != nil {
 		t.Fatalf("its neighbours failed: %v, %v", batch[0].err, batch[2].err)
 	}
 	wantRefusal(t, store.fail(batch[1].err), "damaged")
@@ -239,5 +240,19 @@ func TestFileCanHoldOtherTables(t *testing.T) {
 	testkit.Check(put(store, "k", "r", time.Hour))
 	if onWriter(store, "SELECT id FROM orders") != 7 || onWriter(store, "PRAGMA user_version") != 42 {
 		t.Fatal("the application's data changed")
+	}
+}
+
+func TestDeletedFileTakesNoMoreClaims(t *testing.T) {
+	for _, suffix := range []string{"", "-wal"} {
+		path := newPath(t)
+		store := open(t, path)
+		testkit.Check(errors.Join(put(store, "k", "r", time.Hour), os.Remove(path+suffix)))
+		wantRefusal(t, put(store, "new", "r", time.Hour), "deleted")
+		if suffix == "" {
+			if _, err := Open(t.Context(), path); err == nil || !strings.Contains(err.Error(), "-wal file holds records") {
+				t.Fatalf("Open = %v", err)
+			}
+		}
 	}
 }

@@ -1,0 +1,2 @@
+// Package stores tests the stores that live on servers, against real ones.
+package stores

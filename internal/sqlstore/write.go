@@ -1,0 +1,148 @@
+package sqlstore
+
+import (
+	"bytes"
+	"context"
+	"slices"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/internal/remote"
+	"github.com/idem/idem/internal/rules"
+)
+
+type insertion struct {
+	idem.Claim
+	created bool
+	row     remote.Row
+	err     error
+}
+
+// insertAll leaves an insertion with no answer at all if its row came and went.
+func (t *Table) insertAll(ctx context.Context, ops []*insertion) {
+	slices.SortFunc(ops, func(a, b *insertion) int { return bytes.Compare(a.ID[:], b.ID[:]) })
+	claims, ids := make([]*idem.Claim, 0, len(ops)), make([]idem.ID, 0, len(ops))
+	for i, op := range ops {
+		if i == 0 || op.ID != ops[i-1].ID { // the others of an id will read who won
+			claims, ids = append(claims, &op.Claim), append(ids, op.ID)
+		}
+	}
+	created, err := t.exec(ctx, t.db, t.dialect.Insert(claims))
+	if t.splits(err, len(ops)) {
+		for alone := range slices.Chunk(ops, 1) {
+			t.insertAll(ctx, alone)
+		}
+		return
+	}
+	if err != nil || created == int64(len(ops)) {
+		for _, op := range ops {
+			op.created, op.err = err == nil, err
+		}
+		return
+	}
+	rows, err := t.read(ctx, t.db, ids)
+	var again []*insertion
+	for _, op := range ops {
+		op.row, op.err = rows[op.ID], remote.InDoubt(err)
+		if err == nil && !op.row.Exists {
+			again = append(again, op)
+		}
+	}
+	// One duplicate can fail the whole statement, so the rest go again without it.
+	if len(again) > 0 && len(again) < len(ops) {
+		t.insertAll(ctx, again)
+	}
+}
+
+// splits reports whether the items of a failed batch should be tried one by one, so that a bad one fails alone.
+func (t *Table) splits(err error, items int) bool {
+	return err != nil && items > 1 && t.dialect.Judge(err).Refused
+}
+
+type update struct {
+	Target
+	Change
+	applied bool
+	err     error
+}
+
+func (t *Table) updateAll(ctx context.Context, ops []*update) { t.updateOn(ctx, t.db, ops) }
+
+// updateOn sends a statement for each kind of change, of which there is usually one.
+func (t *Table) updateOn(ctx context.Context, db DB, ops []*update) {
+	slices.SortFunc(ops, func(a, b *update) int { return bytes.Compare(a.ID[:], b.ID[:]) })
+	for len(ops) > 0 {
+		var later []*update
+		alike, targets := make([]*update, 0, len(ops)), make([]*Target, 0, len(ops))
+		for _, op := range ops {
+			if op.Change != ops[0].Change || len(alike) > 0 && alike[len(alike)-1].ID == op.ID {
+				later = append(later, op)
+			} else {
+				alike, targets = append(alike, op), append(targets, &op.Target)
+			}
+		}
+		changed, err := t.exec(ctx, db, t.dialect.Update(ops[0].Change, targets))
+		for i, op := range alike {
+			if t.splits(err, len(alike)) {
+				t.updateOn(ctx, db, alike[i:i+1])
+			} else {
+				op.applied, op.err = changed == int64(len(alike)), err
+			}
+		}
+		ops = later
+	}
+}
+
+// Renew implements [remote.Table]. A count of rows does not say which lease was lost, so it reads those in doubt.
+func (t *Table) Renew(ctx context.Context, leases []idem.Lease) (lost []idem.Lease, err error) {
+	for some := range slices.Chunk(leases, maxBatch) {
+		ops := make([]*update, len(some))
+		for i, lease := range some {
+			ops[i] = &update{Target: Target{ID: lease.ID, Owner: lease.Owner}, Change: Change{idem.Running, lease.For, lease.Keep}}
+		}
+		t.updateOn(ctx, t.renewals, slices.Clone(ops))
+		var inDoubt []idem.ID
+		for _, op := range ops {
+			if op.err != nil {
+				return nil, t.fail(remote.InDoubt(op.err))
+			} else if !op.applied {
+				inDoubt = append(inDoubt, op.ID)
+			}
+		}
+		rows, err := t.read(ctx, t.renewals, inDoubt)
+		if err != nil {
+			return nil, t.fail(remote.InDoubt(err))
+		}
+		for i, op := range ops {
+			if row := rows[op.ID]; !op.applied && !rules.Of(&row.Record).Renews(op.Owner) {
+				lost = append(lost, some[i])
+			}
+		}
+	}
+	return lost, nil
+}
+
+// sweep reads first and deletes by id, so that it locks no range and no row that it leaves.
+func (t *Table) sweep(ctx context.Context) (more bool) {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	var ids []idem.ID
+	clock, err := t.Now(ctx)
+	now := clock.UnixMilli()
+	if err == nil {
+		err = t.db.Query(ctx, t.dialect.Bind(`SELECT id FROM idem_records WHERE state IN (0, 1, 2, 3) AND expires_at <= ? AND barred_until <= ?
+			ORDER BY state, expires_at LIMIT ?`, now, now, int64(SweepStep)), func(scan func(...any) error) error {
+			ids = append(ids, idem.ID{})
+			return scan(new(fixed(ids[len(ids)-1][:])))
+		})
+	}
+	if err != nil || len(ids) == 0 {
+		return false
+	}
+	slices.SortFunc(ids, func(a, b idem.ID) int { return bytes.Compare(a[:], b[:]) })
+	oneOf, args := t.dialect.OneOf(ids)
+	// The sum keeps the planner on the primary key.
+	statement := t.dialect.Bind(`DELETE FROM idem_records WHERE `+oneOf+` AND expires_at + 0 <= ? AND barred_until <= ?`, append(args, now, now)...)
+	statement.ByIDs = true
+	_, err = t.exec(ctx, t.db, statement)
+	return err == nil && len(ids) == SweepStep
+}
