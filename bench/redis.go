@@ -56,7 +56,9 @@ func redisPeer(url string) side {
 func serveFiberProxy() {
 	app, socket := fiber.New(), listenOnLoopback()
 	middleware, _ := fiberOnRedis(os.Args[2])
-	app.Use(middleware, proxy.Balancer(proxy.Config{Servers: []string{os.Args[1]}}))
+	policy := proxy.DefaultSecurityPolicy()
+	policy.AllowPrivateIPs = true // the upstream is on loopback
+	app.Use(middleware, proxy.Balancer(proxy.Config{Servers: []string{os.Args[1]}, SecurityPolicy: &policy}))
 	go func() { check(app.Listener(socket, fiber.ListenConfig{DisableStartupMessage: true})) }()
 	announceAndWait(socket.Addr().String())
 }

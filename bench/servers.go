@@ -37,10 +37,12 @@ func inRedis(round func(url string) float64) float64 {
 
 func inPostgres(round func(url string) float64) float64 {
 	s := server("postgres", func() (*testserver.Server, error) {
-		return testserver.Postgres("-c", "shared_buffers=2GB", "-c", "max_wal_size=8GB")
+		return testserver.Postgres("-c", "shared_buffers=2GB", "-c", "max_wal_size=8GB", "-c", "min_wal_size=2GB")
 	})
 	url := testserver.PostgresURL(s.Address, "postgres")
 	check(testserver.ExecPostgres(context.Background(), url, "DROP SCHEMA public CASCADE; CREATE SCHEMA public"))
+	// Lets the server reuse its log files, as one that has been running does.
+	check(testserver.ExecPostgres(context.Background(), url, "CHECKPOINT"))
 	return round(url)
 }
 

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 	"time"
@@ -16,6 +17,14 @@ var ErrNotSent = errors.New("it was still waiting for its turn")
 
 // ErrClosed is returned after Close. It is an ErrNotSent.
 var ErrClosed = fmt.Errorf("closed: %w", ErrNotSent)
+
+// WhyNotSent puts an ErrNotSent into words about the store that the batcher serves.
+func WhyNotSent(err error) string {
+	if errors.Is(err, ErrClosed) {
+		return "it is closed"
+	}
+	return "it is not keeping up"
+}
 
 // Options shape a Batcher.
 type Options struct {
@@ -38,6 +47,7 @@ type Batcher[T any] struct {
 	wake    sync.Cond
 	queue   []*call[T]
 	serving int
+	crowded bool // the latest batch had company
 	closed  bool
 	workers sync.WaitGroup
 }
@@ -73,7 +83,7 @@ func (b *Batcher[T]) do(ctx context.Context, item T, first bool) error {
 		b.mu.Unlock()
 		return ErrClosed
 	}
-	if b.Timeout > 0 && b.serving == 0 && len(b.queue) == 0 {
+	if b.Timeout > 0 && b.serving == 0 && len(b.queue) == 0 && !b.crowded {
 		b.serveAlone(ctx, item)
 		return nil
 	}
@@ -132,13 +142,19 @@ func (b *Batcher[T]) work() {
 		for !b.closed && (len(b.queue) == 0 || b.serving >= b.Workers) {
 			b.wake.Wait()
 		}
+		b.gather()
 		size := min(len(b.queue), b.MaxSize)
-		if size == 0 {
+		if size == 0 && b.closed {
 			return
+		} else if size == 0 {
+			continue
 		}
+		b.crowded = size > 1
 		calls, items = append(calls[:0], b.queue[:size]...), items[:0]
 		b.queue = slices.Delete(b.queue, 0, size)
-		b.serving++
+		if b.serving++; len(b.queue) > 0 && b.serving < b.Workers {
+			b.wake.Signal()
+		}
 		b.mu.Unlock()
 
 		for _, c := range calls {
@@ -152,6 +168,17 @@ func (b *Batcher[T]) work() {
 		clear(items)
 		b.mu.Lock()
 		b.serving--
+	}
+}
+
+// gather lets callers that are ready to run join the batch. After a batch they
+// come in a burst, and the first of them would otherwise be served alone.
+func (b *Batcher[T]) gather() {
+	for seen := 0; b.crowded && seen < len(b.queue) && len(b.queue) < b.MaxSize; {
+		seen = len(b.queue)
+		b.mu.Unlock()
+		runtime.Gosched()
+		b.mu.Lock()
 	}
 }
 

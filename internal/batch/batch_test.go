@@ -4,12 +4,38 @@ import (
 	"context"
 	"errors"
 	"reflect"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/idem/idem/internal/batch"
+	"github.com/idem/idem/internal/testkit"
 )
+
+func TestLoneItemRunsUnderItsCallersContextAndABatchUnderItsOwn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b := batch.New(batch.Options{MaxSize: 9, Timeout: time.Minute}, func(ctx context.Context, items []*time.Duration) {
+			deadline, _ := ctx.Deadline()
+			for _, item := range items {
+				*item = time.Until(deadline)
+			}
+			time.Sleep(time.Second)
+		})
+		defer b.Close()
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		var limits [3]time.Duration
+		var callers sync.WaitGroup
+		for i := range limits {
+			callers.Go(func() { testkit.Check(b.Do(ctx, &limits[i])) })
+			synctest.Wait()
+		}
+		if callers.Wait(); limits != [3]time.Duration{time.Hour, time.Minute, time.Minute} {
+			t.Fatalf("the limits were %v", limits)
+		}
+	})
+}
 
 func TestCallsGatherWhileABatchIsServed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

@@ -19,7 +19,6 @@ const (
 	// A larger value goes in a statement of its own, which keeps a batch well under any packet limit.
 	maxBatchedValue = 8 << 10
 	maxBatch        = 100
-	batchWorkers    = 2
 	// Timeout is how long a batch or a sweep may take.
 	Timeout = 3 * time.Second
 )
@@ -42,7 +41,7 @@ type Table struct {
 // connections, so that a busy pool cannot cost running work its lease.
 func NewTable(name string, dialect Dialect, db, renewals DB) *Table {
 	t := &Table{name: name, dialect: dialect, db: db, renewals: renewals}
-	options := batch.Options{MaxSize: maxBatch, Workers: batchWorkers, Timeout: Timeout}
+	options := batch.Options{MaxSize: maxBatch, Timeout: Timeout}
 	t.inserts, t.updates, t.reads = batch.New(options, t.insertAll), batch.New(options, t.updateAll), batch.New(options, t.readAll)
 	var ctx context.Context
 	ctx, t.stop = context.WithCancel(context.Background())
@@ -147,10 +146,8 @@ func (t *Table) fail(err error) error {
 	switch err = fmt.Errorf("%s store: %w", t.name, err); {
 	case fault.TooLarge:
 		return fmt.Errorf("%w: %w", idem.ErrTooLarge, err)
-	case errors.Is(err, batch.ErrClosed):
-		return rules.Unavailable("it is closed", err)
 	case errors.Is(err, batch.ErrNotSent):
-		return rules.Unavailable("it is not answering in time", err)
+		return rules.Unavailable(batch.WhyNotSent(err), err)
 	case fault.Why != "":
 		return rules.Unavailable(fault.Why, err)
 	}

@@ -36,7 +36,7 @@ type Store struct {
 // Schema returns the SQL that creates the tables. It can be run again.
 func Schema() string { return schema.Script() }
 
-const poolSize = 9
+const poolSize = 7
 
 // Open connects to mysql://USER:PASSWORD@HOST:PORT/DATABASE, and is otherwise
 // like [New]. The options are tls=true, ca_file, cert_file, key_file, and socket

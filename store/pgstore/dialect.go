@@ -102,7 +102,7 @@ func (dialect) Update(change sqlstore.Change, targets []*sqlstore.Target) sqlsto
 	}
 	return sqlstore.Statement{
 		SQL: set + `result = u.result FROM ` + clock + `, unnest($4::bytea[], $5::bytea[], $6::bytea[]) AS u (id, owner, result)
-			WHERE r.id = u.id AND r.owner = u.owner AND ` + change.Condition("ms"),
+			WHERE r.id = ANY ($4::bytea[]) AND r.id = u.id AND r.owner = u.owner AND ` + change.Condition("ms"),
 		Args: append(args, blobs[:n], blobs[n:2*n], blobs[2*n:]), ByIDs: true,
 	}
 }

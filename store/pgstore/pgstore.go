@@ -58,7 +58,7 @@ func open(ctx context.Context, u dburl.URL, url string, options Options) (*Store
 		return nil, errors.New("the URL is not valid: check its options and the files that they name, and percent-encode the password")
 	}
 	if !u.Options.Has("pool_max_conns") {
-		config.MaxConns = 8
+		config.MaxConns = 6
 	}
 	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, sqlstore.Timeout)
 	if len(u.Hosts) > 1 && !u.Options.Has("target_session_attrs") {

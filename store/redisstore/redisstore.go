@@ -37,6 +37,7 @@ type Options struct {
 // Store is an [idem.Store] in Redis.
 type Store struct {
 	idem.Store
+	table *table
 	owned rueidis.Client
 }
 
@@ -116,7 +117,8 @@ func newStore(ctx context.Context, client rueidis.Client, options Options) (*Sto
 	if err := client.Do(ctx, client.B().Get().Key(keyOf(&idem.ID{})).Build()).Error(); hasPrefix(err, "NOAUTH", "NOPERM") {
 		return nil, err
 	}
-	return &Store{Store: remote.New(&table{client: client, replicas: int64(options.WaitReplicas)})}, nil
+	table := newTable(client, options.WaitReplicas)
+	return &Store{Store: remote.New(table), table: table}, nil
 }
 
 func checkServer(address, text string, options Options) error {
@@ -139,9 +141,9 @@ func checkServer(address, text string, options Options) error {
 	return nil
 }
 
-// Close closes the client if the store opened it. Shut the engine down first.
+// Close finishes the calls under way, and closes the client if the store opened it. Shut the engine down first.
 func (s *Store) Close() error {
-	if s.owned != nil {
+	if s.table.close(); s.owned != nil {
 		s.owned.Close()
 	}
 	return nil

@@ -15,35 +15,50 @@ func newScript(source string) *script {
 // The scripts run on a full server too: work that was admitted must keep its
 // lease and store its result. Times go to Redis through %d, which keeps all digits.
 
-const readHead = `
-local value = redis.call('GET', KEYS[1])
-if not value then return 0 end
-local format, state, owner, version, claimed, lease, expires, barred = struct.unpack('>BBc16I4I6I6I6I6', value)
-`
-
-const readClock = `
-local time = redis.call('TIME')
-local now = time[1] * 1000 + math.floor(time[2] / 1000)
+// trueTimes sets right the times of a claim, which had no clock.
+const trueTimes = `
 if claimed == 0 then
-	claimed = redis.call('PEXPIRETIME', KEYS[1]) - expires
+	claimed = call('PEXPIRETIME', key) - expires
 	lease, expires = claimed + lease, claimed + expires
 end
 `
 
+const prelude = `
+local call, pack, unpack = redis.call, struct.pack, struct.unpack
+local time = call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+`
+
 // readScript returns the value, the time, and the record's true times.
-var readScript = newScript(`#!lua flags=no-writes` + readHead + readClock + `
+var readScript = newScript(`#!lua flags=no-writes` + prelude + `
+local key = KEYS[1]
+local value = call('GET', key)
+if not value then return 0 end
+local claimed, lease, expires = unpack('>I6I6I6', value, 23)` + trueTimes + `
 return {value, now, claimed, lease, expires}`)
 
-// updateScript takes the owner, the new state, the lease, the time to keep and the result.
-var updateScript = newScript(`#!lua flags=allow-oom` + readHead + `
-if format ~= 1 or owner ~= ARGV[1] or state % 2 == 0 then return 0 end` + readClock + `
-local to = tonumber(ARGV[2])
-if expires <= now or to == 1 and (state ~= 1 or lease <= now) then return 0 end
-lease = now + ARGV[3]
-expires = lease + ARGV[4]
-redis.call('SET', KEYS[1], struct.pack('>BBc16I4I6I6I6', 1, to, owner, version + 1, claimed, lease, expires) .. string.sub(value, 41) .. ARGV[5],
-	'PXAT', string.format('%d', math.max(expires, barred)))
-return 1`)
+// updateScript takes for each key what encodeUpdate writes and the result, and
+// returns a 1 or a 0 for each. A key that holds something else fails alone.
+var updateScript = newScript(`#!lua flags=allow-oom` + prelude + `
+local applied = {}
+for i, key in ipairs(KEYS) do
+	applied[i] = 0
+	local value = redis.pcall('GET', key)
+	if type(value) == 'string' and #value > 46 then
+		local format, state, owner, version, claimed, lease, expires, barred = unpack('>BBc16I4I6I6I6I6', value)
+		local sender, to, newLease, keep = unpack('>c16BI6I6', ARGV[2 * i - 1])
+		if format == 1 and owner == sender and state % 2 == 1 then` + trueTimes + `
+			if expires > now and (to ~= 1 or state == 1 and lease > now) then
+				lease = now + newLease
+				expires = lease + keep
+				call('SET', key, pack('>BBc16I4I6I6I6', 1, to, owner, version + 1, claimed, lease, expires) .. value:sub(41) .. ARGV[2 * i],
+					'PXAT', ('%d'):format(barred > expires and barred or expires))
+				applied[i] = 1
+			end
+		end
+	end
+end
+return applied`)
 
 // swapScript takes the owner and version that must be there, or nothing for no
 // key, and then the new value and its expiry, or nothing to delete.

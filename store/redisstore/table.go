@@ -13,14 +13,35 @@ import (
 	"github.com/redis/rueidis"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/internal/batch"
 	"github.com/idem/idem/internal/remote"
 	"github.com/idem/idem/internal/rules"
 )
 
-// table is a remote.Table. The client coalesces concurrent calls by itself.
+// table is a remote.Table.
 type table struct {
 	client   rueidis.Client
 	replicas int64
+	// These are nil for a cluster, where a batch would wait for its slowest node.
+	// The client then coalesces the calls for each node by itself.
+	reads, writes *batch.Batcher[*call]
+}
+
+func newTable(client rueidis.Client, replicas int) *table {
+	t := &table{client: client, replicas: int64(replicas)}
+	if client.Mode() != rueidis.ClientModeCluster {
+		t.reads = batch.New(batch.Options{MaxSize: maxBatch, Timeout: batchTime}, t.readAll)
+		// With two batches under way, the server works on one while the callers of the other run.
+		t.writes = batch.New(batch.Options{MaxSize: maxBatch, Workers: 2, Timeout: batchTime}, t.writeAll)
+	}
+	return t
+}
+
+func (t *table) close() {
+	if t.reads != nil {
+		t.reads.Close()
+		t.writes.Close()
+	}
 }
 
 func (t *table) Insert(ctx context.Context, claim *idem.Claim) (created bool, row remote.Row, err error) {
@@ -30,8 +51,7 @@ func (t *table) Insert(ctx context.Context, claim *idem.Claim) (created bool, ro
 		ID: claim.ID, State: idem.Running, Owner: claim.Owner, Meta: claim.Meta,
 		ClaimedAt: time.UnixMilli(0), LeaseUntil: time.UnixMilli(lease), ExpiresAt: time.UnixMilli(life),
 	}
-	key := keyOf(&claim.ID)
-	reply, err := t.write(ctx, key, t.client.B().Set().Key(key).Value(rueidis.BinaryString(encode(&row))).Nx().Get().PxMilliseconds(life).Build())
+	reply, err := send(ctx, t.writes, t.writeAll, &call{key: keyOf(&claim.ID), value: rueidis.BinaryString(encode(&row)), life: life})
 	switch {
 	case rueidis.IsRedisNil(err):
 		return true, row, nil
@@ -48,7 +68,7 @@ func (t *table) Insert(ctx context.Context, claim *idem.Claim) (created bool, ro
 }
 
 func (t *table) Read(ctx context.Context, id idem.ID) (row remote.Row, err error) {
-	reply, err := t.client.Do(ctx, t.client.B().Get().Key(keyOf(&id)).Build()).ToMessage()
+	reply, err := send(ctx, t.reads, t.readAll, &call{key: keyOf(&id)})
 	if row.ID = id; rueidis.IsRedisNil(err) {
 		return row, nil
 	} else if err != nil {
@@ -64,9 +84,7 @@ func (t *table) rowOf(ctx context.Context, id idem.ID, reply rueidis.RedisMessag
 	if err := decode(value, &row); err != nil || settled(&row) {
 		return row, err
 	}
-	reply, err = t.eval(readScript, keyOf(&id), nil, func(command rueidis.Completed) (rueidis.RedisMessage, error) {
-		return t.client.Do(ctx, command).ToMessage()
-	})
+	reply, err = t.eval(ctx, readScript, keyOf(&id), nil, 0)
 	row = remote.Row{Record: idem.Record{ID: id}}
 	if err != nil || !reply.IsArray() {
 		return row, fail(err)
@@ -89,12 +107,9 @@ func (t *table) Now(ctx context.Context) (time.Time, error) {
 	return time.Unix(parts[0], 1000*parts[1]), nil
 }
 
-func updateArgs(owner idem.Owner, state idem.State, lease, keep time.Duration, result []byte) []string {
-	return []string{string(owner[:]), strconv.Itoa(int(state)), strconv.FormatInt(lease.Milliseconds(), 10), strconv.FormatInt(keep.Milliseconds(), 10), string(result)}
-}
-
 func (t *table) Update(ctx context.Context, finish *idem.Finish) (bool, error) {
-	return t.change(ctx, updateScript, &finish.ID, updateArgs(finish.Owner, finish.State, finish.Linger, finish.Keep, finish.Result))
+	update := encodeUpdate(finish.Owner, finish.State, finish.Linger, finish.Keep)
+	return isOne(send(ctx, t.writes, t.writeAll, &call{key: keyOf(&finish.ID), update: update, value: string(finish.Result)}))
 }
 
 func (t *table) Swap(ctx context.Context, old, next *remote.Row) (bool, error) {
@@ -105,70 +120,32 @@ func (t *table) Swap(ctx context.Context, old, next *remote.Row) (bool, error) {
 	if next != nil {
 		args = append(args, string(encode(next)), strconv.FormatInt(max(next.ExpiresAt.UnixMilli(), next.BarredUntil()), 10))
 	}
-	return t.change(ctx, swapScript, &old.ID, args)
+	return isOne(t.eval(ctx, swapScript, keyOf(&old.ID), args, t.replicas))
 }
 
-// Renew does not wait for replicas: a renewal that a failover loses can only end a lease early.
-func (t *table) Renew(ctx context.Context, leases []idem.Lease) (lost []idem.Lease, err error) {
-	commands := make(rueidis.Commands, len(leases))
-	for i, lease := range leases {
-		// By its source, since renewals are too rare for the cache to matter.
-		commands[i] = t.client.B().Eval().Script(updateScript.source).Numkeys(1).Key(keyOf(&lease.ID)).
-			Arg(updateArgs(lease.Owner, idem.Running, lease.For, lease.Keep, nil)...).Build()
-	}
-	for i, result := range t.client.DoMulti(ctx, commands...) {
-		if renewed, failure := result.AsBool(); failure != nil {
-			err = failure
-		} else if !renewed {
-			lost = append(lost, leases[i])
-		}
-	}
-	return lost, remote.InDoubt(fail(err))
-}
-
-func (t *table) change(ctx context.Context, s *script, id *idem.ID, args []string) (bool, error) {
-	key := keyOf(id)
-	reply, err := t.eval(s, key, args, func(command rueidis.Completed) (rueidis.RedisMessage, error) { return t.write(ctx, key, command) })
+func isOne(reply rueidis.RedisMessage, err error) (bool, error) {
 	if err != nil {
 		return false, fail(err)
 	}
 	return reply.AsBool()
 }
 
-// eval sends the script's source only to a server that has forgotten it.
-func (t *table) eval(s *script, key string, args []string, send func(rueidis.Completed) (rueidis.RedisMessage, error)) (rueidis.RedisMessage, error) {
-	reply, err := send(t.client.B().Evalsha().Sha1(s.sha).Numkeys(1).Key(key).Arg(args...).Build())
-	if hasPrefix(err, "NOSCRIPT") {
-		return send(t.client.B().Eval().Script(s.source).Numkeys(1).Key(key).Arg(args...).Build())
+// Renew passes the queue, and does not wait for replicas: a renewal that a
+// failover loses can only end a lease early.
+func (t *table) Renew(ctx context.Context, leases []idem.Lease) (lost []idem.Lease, err error) {
+	calls := make([]*call, len(leases))
+	for i, lease := range leases {
+		calls[i] = &call{key: keyOf(&lease.ID), update: encodeUpdate(lease.Owner, idem.Running, lease.For, lease.Keep)}
 	}
-	return reply, err
-}
-
-// replicaTime leaves room within the engine's time for one call.
-const replicaTime = 1500 * time.Millisecond
-
-// write waits for replicas if it must. WAIT covers only what its own connection
-// wrote, and a repeated call writes nothing. So a marker is written first, which
-// the replicas get after whatever the command found.
-func (t *table) write(ctx context.Context, key string, command rueidis.Completed) (rueidis.RedisMessage, error) {
-	if t.replicas == 0 {
-		return t.client.Do(ctx, command).ToMessage()
+	t.write(ctx, calls, 0)
+	for i, c := range calls {
+		if renewed, failure := isOne(c.reply, c.err); failure != nil {
+			err = remote.InDoubt(failure)
+		} else if !renewed {
+			lost = append(lost, leases[i])
+		}
 	}
-	results := t.client.DoMulti(ctx, command,
-		t.client.B().Set().Key("{"+key+"}").Value("").PxMilliseconds(1000).Build(),
-		t.client.B().Wait().Numreplicas(t.replicas).Timeout(replicaTime.Milliseconds()).Build())
-	reply, err := results[0].ToMessage()
-	if err != nil && !rueidis.IsRedisNil(err) {
-		return reply, err
-	}
-	reached, waitErr := results[2].AsInt64()
-	if waitErr = errors.Join(results[1].Error(), waitErr); waitErr == nil && reached < t.replicas {
-		waitErr = fmt.Errorf("the write reached %d of %d replicas in time", reached, t.replicas)
-	}
-	if waitErr != nil {
-		return reply, remote.InDoubt(waitErr)
-	}
-	return reply, err
+	return lost, err
 }
 
 func hasPrefix(err error, prefixes ...string) bool {
@@ -197,6 +174,8 @@ func fail(err error) error {
 		return rules.Unavailable("it is not ready", wrapped)
 	case hasPrefix(err, "NOPERM", "NOAUTH", "WRONGPASS"):
 		return rules.Unavailable("it refused the command", wrapped)
+	case errors.Is(err, batch.ErrNotSent):
+		return rules.Unavailable(batch.WhyNotSent(err), wrapped)
 	case dial != nil && dial.Op == "dial":
 		return rules.Unavailable("no connection to it can be had", wrapped)
 	}

@@ -47,9 +47,19 @@ func encode(row *remote.Row) []byte {
 	value := make([]byte, 0, headSize+len(row.Bars)+len(row.Meta)+len(row.Result)+8)
 	value = appendIdentity(append(value, valueFormat, byte(row.State)), row)
 	for _, ms := range [...]int64{row.ClaimedAt.UnixMilli(), row.LeaseUntil.UnixMilli(), row.ExpiresAt.UnixMilli(), row.BarredUntil()} {
-		value = binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint16(value, uint16(ms>>32)), uint32(ms))
+		value = appendMillis(value, ms)
 	}
 	return append(wire.Append(wire.Append(value, row.Bars), row.Meta), row.Result...)
+}
+
+func appendMillis(dst []byte, ms int64) []byte {
+	return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint16(dst, uint16(ms>>32)), uint32(ms))
+}
+
+func encodeUpdate(owner idem.Owner, state idem.State, lease, keep time.Duration) string {
+	var buf [32]byte
+	arg := append(append(buf[:0], owner[:]...), byte(state))
+	return string(appendMillis(appendMillis(arg, lease.Milliseconds()), keep.Milliseconds()))
 }
 
 func timeAt(value []byte, n int) time.Time {

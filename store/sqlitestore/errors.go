@@ -26,10 +26,8 @@ func cause(err error) string {
 		return "its file or directory is read-only"
 	case errors.Is(err, sqlite3.BUSY):
 		return "another program keeps its file locked"
-	case errors.Is(err, batch.ErrClosed):
-		return "it is closed"
 	case errors.Is(err, batch.ErrNotSent):
-		return "its disk is not keeping up"
+		return batch.WhyNotSent(err)
 	}
 	return ""
 }

@@ -135,6 +135,6 @@ func TestRedisOnTheUsersClient(t *testing.T) {
 	keys := testkit.Must(client.Do(t.Context(), client.B().Keys().Pattern("*").Build()).AsStrSlice())
 
 	testkit.Check(client.Do(t.Context(), client.B().Setrange().Key(keys[0]).Offset(0).Value("\x02").Build()).Error())
-	_, err := store.Claim(t.Context(), newClaim("k"))
+	_, err := open(t, db.url).Claim(t.Context(), newClaim("k"))
 	wantError(t, err, "format that this release cannot read")
 }
