@@ -11,7 +11,7 @@ import (
 	"github.com/idem/idem/internal/wire"
 )
 
-// A record's Meta is laid out as docs/storage.md describes. What a repeat must
+// A record's Meta is laid out as docs/format.md describes. What a repeat must
 // match comes first, so that a replay decodes nothing else.
 const (
 	metaVersion = 1

@@ -46,7 +46,7 @@ func main() {
 		storeRows("mysql", inOracleMySQL, mysqlRecipe, 2, 0),
 		storeRows("mariadb", inMariaDB, mysqlRecipe, 2, 0),
 		storeRows("redis", inRedis, redisPeer, 2, 1.3),
-		gatewayRows(), bodyRows(), growthRows(), sizeRows(),
+		gatewayRows(), doRows(), bodyRows(), growthRows(), sizeRows(),
 	)
 	defer stopServer()
 	if role := os.Getenv(roleVariable); role != "" {
@@ -77,7 +77,7 @@ func main() {
 		if measured.Ratio < r.target {
 			verdict += " MISSED"
 		}
-		fmt.Fprintf(table, "%s\t%v\t%v\t%s\t%.2f\t%s\n", r.name, measured.Idem, measured.Peer, r.unit, measured.Ratio, verdict)
+		fmt.Fprintf(table, "%s\t%.9g\t%.9g\t%s\t%.2f\t%s\n", r.name, measured.Idem, measured.Peer, r.unit, measured.Ratio, verdict)
 	}
 	check(table.Flush())
 }

@@ -47,15 +47,17 @@ func TestExitStatusAndMessage(t *testing.T) {
 		serve + "--listen " + taken.Addr().String():       {1, taken.Addr().String() + ": address already in use.*--listen"},
 		serve + "--admin-listen " + taken.Addr().String(): {1, "address already in use.*--admin-listen off"},
 
-		"sevre":                      {2, `(?s)unknown command.*serve`},
-		"serve":                      {2, `(?s)no upstream.*idem serve --help`},
-		"serve --upstrem x":          {2, "unknown flag: --upstrem"},
-		"serve extra":                {2, "extra"},
-		serve + "--on-failure retry": {2, "--on-failure: .* hold, rerun"},
-		serve + "--admin-token t":    {2, "unknown flag"},
-		"config":                     {2, "needs a subcommand"},
-		"config chekc":               {2, "chekc"},
-		"completion tcsh":            {2, "tcsh"},
+		"migrate":                            {2, "no store is set"},
+		"migrate --store sqlite:migrated.db": {0, "sqlite:migrated.db is up to date"},
+		"sevre":                              {2, `(?s)unknown command.*serve`},
+		"serve":                              {2, `(?s)no upstream.*idem serve --help`},
+		"serve --upstrem x":                  {2, "unknown flag: --upstrem"},
+		"serve extra":                        {2, "extra"},
+		serve + "--on-failure retry":         {2, "--on-failure: .* hold, rerun"},
+		serve + "--admin-token t":            {2, "unknown flag"},
+		"config":                             {2, "needs a subcommand"},
+		"config chekc":                       {2, "chekc"},
+		"completion tcsh":                    {2, "tcsh"},
 	} {
 		status, stdout, stderr := run(t, line)
 		said := map[bool]string{true: stdout, false: stderr}[want.status == 0]

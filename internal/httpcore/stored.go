@@ -10,7 +10,7 @@ import (
 	"github.com/idem/idem/internal/wire"
 )
 
-// A stored response is laid out as docs/storage.md describes. The body comes
+// A stored response is laid out as docs/format.md describes. The body comes
 // before the trailers, so that a handler's writes go straight into the result.
 const (
 	resultResponse  = 16

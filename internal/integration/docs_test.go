@@ -65,6 +65,19 @@ func TestSettingsInTheDocsAreValid(t *testing.T) {
 	}
 }
 
+func TestMigrateInTheDocsNamesAStore(t *testing.T) {
+	lines := regexp.MustCompile(`(?m)^idem (migrate[^#\n]*)`).FindAllStringSubmatch(strings.Join(blocks(t, "sh"), ""), -1)
+	for _, found := range lines {
+		printed := output(t, command(t.Context(), root, filepath.Join(bin, "idem"), append(strings.Fields(found[1]), "--print")...))
+		if !strings.Contains(printed, "CREATE TABLE") {
+			t.Errorf("%s printed %q", found[0], printed)
+		}
+	}
+	if len(lines) == 0 {
+		t.Error("the docs have no migrate line")
+	}
+}
+
 func TestCurlInTheDocsGetsAReplay(t *testing.T) {
 	need(t, "curl")
 	up := newUpstream(t, nil)

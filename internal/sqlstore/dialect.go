@@ -14,8 +14,8 @@ import (
 type Statement struct {
 	SQL  string
 	Args []any
-	// ByIDs says that it names several rows by id, and must find them through the index.
-	ByIDs bool
+	// ByIndex says that it touches several rows, and must find them through an index however small the table looks.
+	ByIndex bool
 }
 
 // DB runs statements.
@@ -32,12 +32,13 @@ type Change struct {
 	Lease, Keep time.Duration
 }
 
-// Condition returns what the row r must satisfy besides its id and owner, given the time.
+// Condition returns what the row r must satisfy besides its id and owner, given
+// the time. The arithmetic keeps the planner off the index on these columns.
 func (c Change) Condition(now string) string {
 	if c.State == idem.Running {
-		return "r.state = 1 AND r.lease_until > " + now
+		return "r.state + 0 = 1 AND r.lease_until > " + now
 	}
-	return "r.state % 2 = 1 AND r.expires_at > " + now // running or unknown, in a form that no index tempts the planner with
+	return "r.state % 2 = 1 AND r.expires_at + 0 > " + now // running or unknown
 }
 
 // Target is one row of an update.

@@ -51,7 +51,7 @@ func (t *Table) read(ctx context.Context, db DB, ids []idem.ID) (map[idem.ID]rem
 	}
 	oneOf, args := t.dialect.OneOf(ids)
 	statement := t.dialect.Bind(`SELECT `+t.dialect.Now()+`, `+columns+`, result FROM idem_records WHERE `+oneOf, args...)
-	statement.ByIDs = len(ids) > 1
+	statement.ByIndex = len(ids) > 1
 	rows, err := t.rows(ctx, db, statement)
 	byID := make(map[idem.ID]remote.Row, len(ids))
 	for _, row := range rows {

@@ -129,8 +129,10 @@ func (t *Table) sweep(ctx context.Context) (more bool) {
 	clock, err := t.Now(ctx)
 	now := clock.UnixMilli()
 	if err == nil {
-		err = t.db.Query(ctx, t.dialect.Bind(`SELECT id FROM idem_records WHERE state IN (0, 1, 2, 3) AND expires_at <= ? AND barred_until <= ?
-			ORDER BY state, expires_at LIMIT ?`, now, now, int64(SweepStep)), func(scan func(...any) error) error {
+		expired := t.dialect.Bind(`SELECT id FROM idem_records WHERE state IN (0, 1, 2, 3) AND expires_at <= ? AND barred_until <= ?
+			ORDER BY state, expires_at LIMIT ?`, now, now, int64(SweepStep))
+		expired.ByIndex = true
+		err = t.db.Query(ctx, expired, func(scan func(...any) error) error {
 			ids = append(ids, idem.ID{})
 			return scan(new(fixed(ids[len(ids)-1][:])))
 		})
@@ -142,7 +144,7 @@ func (t *Table) sweep(ctx context.Context) (more bool) {
 	oneOf, args := t.dialect.OneOf(ids)
 	// The sum keeps the planner on the primary key.
 	statement := t.dialect.Bind(`DELETE FROM idem_records WHERE `+oneOf+` AND expires_at + 0 <= ? AND barred_until <= ?`, append(args, now, now)...)
-	statement.ByIDs = true
+	statement.ByIndex = true
 	_, err = t.exec(ctx, t.db, statement)
 	return err == nil && len(ids) == SweepStep
 }

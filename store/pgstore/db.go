@@ -42,12 +42,13 @@ func (d db) run(ctx context.Context, statement sqlstore.Statement, each func(fun
 		tag = rows.CommandTag()
 		return errors.Join(rows.Err(), err)
 	}
-	if statement.ByIDs {
+	if statement.ByIndex {
 		// All in one round trip. At a stricter level, batches would fail each other. The plan
 		// is made once, and one made for an empty table must not go on scanning it as it grows.
 		var batch pgx.Batch
 		batch.Queue(`BEGIN ISOLATION LEVEL READ COMMITTED`)
-		batch.Queue(`SELECT set_config('enable_seqscan', 'off', true), set_config('plan_cache_mode', 'force_generic_plan', true)`)
+		batch.Queue(`SELECT set_config('enable_seqscan', 'off', true), set_config('enable_bitmapscan', 'off', true),
+			set_config('plan_cache_mode', 'force_generic_plan', true)`)
 		batch.Queue(statement.SQL, statement.Args...).Query(read)
 		batch.Queue(`COMMIT`)
 		if err = conn.SendBatch(ctx, &batch).Close(); code(err) != "" {

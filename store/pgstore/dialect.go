@@ -34,8 +34,8 @@ var schema = sqlstore.Schema{{
 
 type dialect struct{}
 
-// now is read once for a statement. now() would be the start of the transaction.
-const now = `(SELECT floor(date_part('epoch', clock_timestamp()) * 1000)::bigint)`
+// now is the same throughout a statement, unlike clock_timestamp(), and is not the start of a transaction, as now() is.
+const now = `floor(date_part('epoch', statement_timestamp()) * 1000)::bigint`
 
 func (dialect) Now() string { return now }
 
@@ -64,10 +64,11 @@ func (dialect) OneOf(ids []idem.ID) (string, []any) {
 
 const (
 	insertInto = `INSERT INTO idem_records (id, owner, meta, state, claimed_at, lease_until, expires_at) `
-	clock      = now + ` AS clock (ms)`
-	insertOne  = insertInto + `SELECT $1::bytea, $2::bytea, $3::bytea, 1, ms, ms + $4::bigint, ms + $5::bigint FROM ` + clock + ` ON CONFLICT (id) DO NOTHING`
-	insertMany = insertInto + `SELECT id, owner, meta, 1, ms, ms + lease, ms + life FROM ` + clock + `,
-		unnest($1::bytea[], $2::bytea[], $3::bytea[], $4::bigint[], $5::bigint[]) AS c (id, owner, meta, lease, life) ON CONFLICT (id) DO NOTHING`
+	insertOne  = insertInto + `VALUES ($1::bytea, $2::bytea, $3::bytea, 1, ` + now + `, ` + now + ` + $4::bigint, ` + now + ` + $5::bigint) ON CONFLICT (id) DO NOTHING`
+	// As a subquery, the time is worked out once.
+	nowOnce    = `(SELECT ` + now + `)`
+	insertMany = insertInto + `SELECT id, owner, meta, 1, ` + nowOnce + `, ` + nowOnce + ` + lease, ` + nowOnce + ` + life
+		FROM unnest($1::bytea[], $2::bytea[], $3::bytea[], $4::bigint[], $5::bigint[]) AS c (id, owner, meta, lease, life) ON CONFLICT (id) DO NOTHING`
 )
 
 func (dialect) Insert(claims []*idem.Claim) sqlstore.Statement {
@@ -83,16 +84,17 @@ func (dialect) Insert(claims []*idem.Claim) sqlstore.Statement {
 	if n == 1 {
 		return sqlstore.Statement{SQL: insertOne, Args: []any{blobs[0], blobs[1], blobs[2], times[0], times[1]}}
 	}
-	return sqlstore.Statement{SQL: insertMany, Args: []any{blobs[:n], blobs[n : 2*n], blobs[2*n:], times[:n], times[n:]}, ByIDs: true}
+	return sqlstore.Statement{SQL: insertMany, Args: []any{blobs[:n], blobs[n : 2*n], blobs[2*n:], times[:n], times[n:]}, ByIndex: true}
 }
 
 func (dialect) Update(change sqlstore.Change, targets []*sqlstore.Target) sqlstore.Statement {
-	const set = `UPDATE idem_records r SET state = $1::smallint, lease_until = ms + $2::bigint, expires_at = ms + $3::bigint, version = version + 1, `
+	const set = `UPDATE idem_records r SET state = $1::smallint, lease_until = ` + now + ` + $2::bigint,
+		expires_at = ` + now + ` + $3::bigint, version = version + 1, `
 	n, lease := len(targets), change.Lease.Milliseconds()
 	args := append(make([]any, 0, 6), int64(change.State), lease, lease+change.Keep.Milliseconds())
 	if n == 1 {
 		return sqlstore.Statement{
-			SQL:  set + `result = $6::bytea FROM ` + clock + ` WHERE r.id = $4::bytea AND r.owner = $5::bytea AND ` + change.Condition("ms"),
+			SQL:  set + `result = $6::bytea WHERE r.id = $4::bytea AND r.owner = $5::bytea AND ` + change.Condition(now),
 			Args: append(args, targets[0].ID[:], targets[0].Owner[:], targets[0].Result),
 		}
 	}
@@ -101,9 +103,9 @@ func (dialect) Update(change sqlstore.Change, targets []*sqlstore.Target) sqlsto
 		blobs[i], blobs[n+i], blobs[2*n+i] = target.ID[:], target.Owner[:], target.Result
 	}
 	return sqlstore.Statement{
-		SQL: set + `result = u.result FROM ` + clock + `, unnest($4::bytea[], $5::bytea[], $6::bytea[]) AS u (id, owner, result)
-			WHERE r.id = ANY ($4::bytea[]) AND r.id = u.id AND r.owner = u.owner AND ` + change.Condition("ms"),
-		Args: append(args, blobs[:n], blobs[n:2*n], blobs[2*n:]), ByIDs: true,
+		SQL: set + `result = u.result FROM unnest($4::bytea[], $5::bytea[], $6::bytea[]) AS u (id, owner, result)
+			WHERE r.id = ANY ($4::bytea[]) AND r.id = u.id AND r.owner = u.owner AND ` + change.Condition(now),
+		Args: append(args, blobs[:n], blobs[n:2*n], blobs[2*n:]), ByIndex: true,
 	}
 }
 

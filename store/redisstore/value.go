@@ -12,7 +12,7 @@ import (
 	"github.com/idem/idem/internal/wire"
 )
 
-// A record is one string, laid out as docs/storage.md describes, which the
+// A record is one string, laid out as docs/format.md describes, which the
 // scripts rely on too. A claim is a plain SET, which cannot read the server's
 // clock. So it writes its times as if it were the year 1970, and they are set
 // right from the key's expiry by the first script that meets them.

@@ -17,13 +17,12 @@ import (
 const openTime = 20 * time.Second
 
 // FULL syncs the log at every commit; the usual NORMAL can lose commits with the
-// power. A long log makes checkpoints rare, and each writes a page only once.
+// power.
 const writerSettings = `
 PRAGMA synchronous = FULL;
 PRAGMA fullfsync = ON;
 PRAGMA checkpoint_fullfsync = ON;
 PRAGMA cache_size = -32768;
-PRAGMA wal_autocheckpoint = 8000;
 PRAGMA journal_size_limit = 67108864;
 `
 
@@ -65,11 +64,27 @@ func openWriter(ctx context.Context, path string) (_ *conn, err error) {
 	if err := c.db.Exec(writerSettings); err != nil {
 		return nil, err
 	}
+	c.db.WALHook(checkpointer())
 	if err := schema.Migrate(c.schemaVersion, c.transaction, c.db.Exec); err != nil {
 		return nil, err
 	}
 	c.busyTime = busyTime
 	return c, nil
+}
+
+// checkpointer lets the log grow long under load, so that a checkpoint writes a
+// busy page only once. With few callers it keeps the log short: overwriting a
+// file syncs faster than extending it.
+func checkpointer() func(*sqlite3.Conn, string, int) error {
+	const maxPages, maxCommits = 8000, 250
+	commits := 0
+	return func(db *sqlite3.Conn, name string, pages int) error {
+		if commits++; pages >= maxPages || commits >= maxCommits {
+			commits = 0
+			_, _, _ = db.WALCheckpoint(name, sqlite3.CHECKPOINT_PASSIVE) // the commit stands, and the next checkpoint tries again
+		}
+		return nil
+	}
 }
 
 func sizeOf(path string) int64 {

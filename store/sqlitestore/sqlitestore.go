@@ -66,7 +66,7 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	}
 	protectLog(path)
 	s.inPlace = watchFiles(path)
-	s.writes, s.reads = batch.New(batch.Options{MaxSize: maxBatch}, s.commit), batch.New(batch.Options{MaxSize: 1}, s.read)
+	s.writes, s.reads = batch.New(batch.Options{MaxSize: maxBatch}, s.commit), batch.New(batch.Options{MaxSize: maxBatch}, s.read)
 	ctx, s.stopSweeper = context.WithCancel(context.WithoutCancel(ctx))
 	for sql, interval := range map[string]time.Duration{sweepDone: time.Second, sweepUnfinished: time.Minute, sweepBarred: time.Minute} {
 		s.sweeper.Go(func() { sqlstore.Every(ctx, interval, func(ctx context.Context) bool { return s.sweep(ctx, sql) }) })
@@ -110,9 +110,14 @@ func (s *Store) commit(ctx context.Context, ops []*operation) {
 	}
 }
 
+// read shares one snapshot, since taking and dropping its lock costs more than a look-up.
 func (s *Store) read(_ context.Context, ops []*operation) {
+	if len(ops) > 1 && s.reader.prepare(`BEGIN`).exec() == nil {
+		defer s.reader.prepare(`COMMIT`).exec() //nolint:errcheck // nothing was written
+	}
+	now := time.Now().UnixMilli()
 	for _, op := range ops {
-		op.err = op.run(s.reader, time.Now().UnixMilli())
+		op.err = op.run(s.reader, now)
 	}
 }
 
