@@ -15,8 +15,11 @@ func memoryRows() []row {
 		l.callers, l.count = 1, l.count/2
 		return l
 	}
+	// The peer's time swings with its collections, so this row takes more rounds.
+	firstRow := overheadRow("memory/first", 1.3, first)
+	firstRow.rounds = 7
 	return []row{
-		overheadRow("memory/first", 1.3, first),
+		firstRow,
 		overheadRow("memory/replay", 2, replay),
 		overheadRow("empty/memory/replay", 0, empty),
 		overheadRow("late/memory/replay", 0, late),

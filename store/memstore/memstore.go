@@ -113,7 +113,7 @@ func (s *Store) Claim(_ context.Context, claim idem.Claim) (record idem.Record, 
 	e = entry{state: idem.Running, owner: claim.Owner, meta: bytes.Clone(claim.Meta), claimedAt: now}
 	e.hold(now, claim.For, claim.Keep)
 	sh.putOpen(claim.ID, e)
-	s.export(&record, &claim.ID, &e, now)
+	record.ID, record.State, record.Owner = claim.ID, e.state, e.owner
 	return record, nil
 }
 

@@ -90,10 +90,7 @@ func (c *conn) claim(claim *idem.Claim, now int64) (idem.Record, error) {
 		VALUES (?, 1, ?, ?, ?, ?, ?, ?, ?)`).
 		ints(prefix(claim.ID), now, leaseUntil, expiresAt, int64(checksum(claim.ID, claim.Meta, nil))).
 		blobs(claim.ID[:], claim.Owner[:], claim.Meta).exec()
-	return idem.Record{
-		ID: claim.ID, State: idem.Running, Owner: claim.Owner, Meta: claim.Meta,
-		ClaimedAt: r.ReadAt, LeaseUntil: time.UnixMilli(leaseUntil), ExpiresAt: time.UnixMilli(expiresAt), ReadAt: r.ReadAt,
-	}, err
+	return idem.Record{ID: claim.ID, State: idem.Running, Owner: claim.Owner}, err
 }
 
 func hold(now int64, lease, keep time.Duration) (leaseUntil, expiresAt int64) {
