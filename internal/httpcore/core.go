@@ -220,9 +220,6 @@ func (c *Core) isSecret(source Source) bool {
 		slices.ContainsFunc(c.credentials, func(credential Source) bool { return credential.String() == name })
 }
 
-// KeyHeader returns the key header's name in canonical form.
-func (c *Core) KeyHeader() string { return c.options.KeyHeader }
-
 func (c *Core) askHook(ctx context.Context, info idem.Info) ([]byte, idem.Verdict, error) {
 	response, verdict, err := c.options.Recover(ctx, info)
 	if err != nil || verdict != idem.Happened {

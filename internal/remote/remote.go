@@ -7,7 +7,6 @@ package remote
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/idem/idem"
@@ -58,18 +57,13 @@ func (s Store) Claim(ctx context.Context, claim idem.Claim) (idem.Record, error)
 		if !row.Exists { // it went before it could be read
 			continue
 		}
-		won.Meta, won.ClaimedAt = claim.Meta, row.ReadAt
-		hold(&won, row.ReadAt, claim.For, claim.Keep)
+		won.Meta, won.ClaimedAt, won.LeaseUntil = claim.Meta, row.ReadAt, row.ReadAt.Add(claim.For)
+		won.ExpiresAt = won.LeaseUntil.Add(claim.Keep)
 		if swapped, err := s.table.Swap(ctx, &row, row.successor(won)); err != nil || swapped {
 			return won, err
 		}
 	}
 	return idem.Record{}, errContended
-}
-
-func hold(record *idem.Record, now time.Time, lease, keep time.Duration) {
-	record.LeaseUntil = now.Add(lease)
-	record.ExpiresAt = record.LeaseUntil.Add(keep)
 }
 
 // Get implements [idem.Store].
@@ -152,5 +146,5 @@ func InDoubt(err error) error {
 	if err == nil {
 		return nil
 	}
-	return fmt.Errorf("%s", err.Error())
+	return errors.New(err.Error())
 }

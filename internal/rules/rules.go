@@ -1,4 +1,5 @@
-// Package rules holds the rules of [idem.Store] that every store applies to the record that it finds.
+// Package rules holds what every [idem.Store] does alike: how it judges the record
+// that it finds, how it reports failures, and how it paces its sweeps.
 package rules
 
 import (

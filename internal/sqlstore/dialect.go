@@ -1,5 +1,5 @@
-// Package sqlstore holds what the SQL stores share: schema handling and
-// sweeping for all, and for those on a server the whole table, over a small dialect.
+// Package sqlstore holds what the SQL stores share: schema handling for
+// all, and for those on a server the whole table, over a small dialect.
 package sqlstore
 
 import (

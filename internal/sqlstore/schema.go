@@ -1,10 +1,8 @@
 package sqlstore
 
 import (
-	"context"
 	"fmt"
 	"strings"
-	"time"
 )
 
 // Schema lists the statements that take the tables from each version to the
@@ -63,21 +61,3 @@ func NoDDL(err error) error {
 
 // SweepStep is how many rows are deleted at a time. It is small, since requests wait behind it.
 const SweepStep = 200
-
-// Every calls step at each interval, and again at once while it reports more to
-// do, until ctx ends. A step that fails just stops: the next interval tries
-// again, and requests report the cause.
-func Every(ctx context.Context, interval time.Duration, step func(context.Context) (more bool)) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
-		for more := true; more && ctx.Err() == nil; {
-			more = step(ctx)
-		}
-	}
-}

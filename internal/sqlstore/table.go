@@ -45,7 +45,7 @@ func NewTable(name string, dialect Dialect, db, renewals DB) *Table {
 	t.inserts, t.updates, t.reads = batch.New(options, t.insertAll), batch.New(options, t.updateAll), batch.New(options, t.readAll)
 	var ctx context.Context
 	ctx, t.stop = context.WithCancel(context.Background())
-	t.sweeper.Go(func() { Every(ctx, time.Second, t.sweep) })
+	t.sweeper.Go(func() { rules.Every(ctx, time.Second, t.sweep) })
 	return t
 }
 

@@ -55,7 +55,7 @@ func New(options Options) *Store {
 	}
 	var ctx context.Context
 	ctx, s.stop = context.WithCancel(context.Background())
-	s.sweeper.Go(func() { s.sweepUntil(ctx) })
+	s.sweeper.Go(func() { rules.Every(ctx, sweepInterval, s.sweep) })
 	return s
 }
 
@@ -169,17 +169,9 @@ func (s *Store) Finish(_ context.Context, finish idem.Finish) error {
 	return nil
 }
 
-func (s *Store) sweepUntil(ctx context.Context) {
-	ticker := time.NewTicker(sweepInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-			for i := range s.shards {
-				s.shards[i].sweep(s.now(), s.hash)
-			}
-		}
+func (s *Store) sweep(context.Context) (more bool) {
+	for i := range s.shards {
+		s.shards[i].sweep(s.now(), s.hash)
 	}
+	return false
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/dburl"
 	"github.com/idem/idem/internal/remote"
+	"github.com/idem/idem/internal/rules"
 	"github.com/idem/idem/internal/sqlstore"
 )
 
@@ -138,7 +139,7 @@ func newStore(ctx context.Context, pool *sql.DB, options Options) (*Store, error
 	keepAlive(ctx)
 	var keeper sync.WaitGroup
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	keeper.Go(func() { sqlstore.Every(ctx, 2*time.Second, keepAlive) })
+	keeper.Go(func() { rules.Every(ctx, 2*time.Second, keepAlive) })
 	table := sqlstore.NewTable("mysql", dialect{}, pooled(pool, maxPacket), renewals)
 	return &Store{Store: remote.New(table), stop: func() {
 		cancel()

@@ -22,7 +22,6 @@ import (
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/batch"
 	"github.com/idem/idem/internal/rules"
-	"github.com/idem/idem/internal/sqlstore"
 )
 
 const maxBatch = 256
@@ -69,7 +68,7 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	s.writes, s.reads = batch.New(batch.Options{MaxSize: maxBatch}, s.commit), batch.New(batch.Options{MaxSize: maxBatch}, s.read)
 	ctx, s.stopSweeper = context.WithCancel(context.WithoutCancel(ctx))
 	for sql, interval := range map[string]time.Duration{sweepDone: time.Second, sweepUnfinished: time.Minute, sweepBarred: time.Minute} {
-		s.sweeper.Go(func() { sqlstore.Every(ctx, interval, func(ctx context.Context) bool { return s.sweep(ctx, sql) }) })
+		s.sweeper.Go(func() { rules.Every(ctx, interval, func(ctx context.Context) bool { return s.sweep(ctx, sql) }) })
 	}
 	s.close = sync.OnceValue(func() error {
 		s.stopSweeper()
