@@ -33,7 +33,7 @@ func runFrom(ctx context.Context) *Run {
 }
 
 // runContext has the caller's values but not its cancellation. It starts its
-// timer only when someone asks whether it has ended, which short work never does.
+// timer only when someone waits for it to end, which short work never does.
 type runContext struct {
 	values   context.Context
 	run      *Run
@@ -51,7 +51,16 @@ type timedContext struct {
 
 func (c *runContext) Deadline() (time.Time, bool) { return c.run.engine.epoch.Add(c.deadline), true }
 func (c *runContext) Done() <-chan struct{}       { return c.start().Done() }
-func (c *runContext) Err() error                  { return c.start().Err() }
+
+func (c *runContext) Err() error {
+	c.mu.Lock()
+	live := c.cause == nil && c.timed == nil
+	c.mu.Unlock()
+	if live && c.run.engine.now() < c.deadline {
+		return nil
+	}
+	return c.start().Err()
+}
 
 func (c *runContext) Value(key any) any {
 	if key == (runKey{}) {

@@ -26,10 +26,14 @@ func WhyNotSent(err error) string {
 	return "it is not keeping up"
 }
 
+// minOverlap is the fewest items that are worth a batch beside another one.
+const minOverlap = 16
+
 // Options shape a Batcher.
 type Options struct {
 	MaxSize int
-	// Workers is how many batches may be served at once. Default: 1.
+	// Workers is how many batches may be served at once. They are kept about
+	// equal in size, so that the server and the callers take turns. Default: 1.
 	Workers int
 	// Timeout, if set, says that serving heeds its context, and is how long a
 	// batch may take. A lone item is then served on its caller's goroutine and
@@ -43,13 +47,15 @@ type Batcher[T any] struct {
 	Options
 	serve func(context.Context, []T)
 
-	mu      sync.Mutex
-	wake    sync.Cond
-	queue   []*call[T]
-	serving int
-	crowded bool // the latest batch had company
-	closed  bool
-	workers sync.WaitGroup
+	mu       sync.Mutex
+	wake     sync.Cond
+	queue    []*call[T]
+	serving  int  // batches
+	underWay int  // items in them
+	crowded  bool // the latest batch had company
+	closed   bool
+	workers  sync.WaitGroup
+	spare    sync.Pool // of calls that were served
 }
 
 type call[T any] struct {
@@ -61,6 +67,7 @@ type call[T any] struct {
 func New[T any](options Options, serve func(context.Context, []T)) *Batcher[T] {
 	b := &Batcher[T]{Options: options, serve: serve}
 	b.Workers, b.wake.L = max(b.Workers, 1), &b.mu
+	b.spare.New = func() any { return &call[T]{served: make(chan struct{}, 1)} }
 	for range b.Workers {
 		b.workers.Go(b.work)
 	}
@@ -87,19 +94,19 @@ func (b *Batcher[T]) do(ctx context.Context, item T, first bool) error {
 		b.serveAlone(ctx, item)
 		return nil
 	}
-	c := &call[T]{item: item, served: make(chan struct{})}
-	if first {
+	c, _ := b.spare.Get().(*call[T])
+	if c.item = item; first {
 		b.queue = slices.Insert(b.queue, 0, c)
 	} else {
 		b.queue = append(b.queue, c)
 	}
-	if b.serving < b.Workers {
-		b.wake.Signal()
-	}
+	b.rouse()
 	b.mu.Unlock()
 
 	select {
 	case <-c.served:
+		*c = call[T]{served: c.served}
+		b.spare.Put(c)
 		return nil
 	case <-ctx.Done():
 	}
@@ -118,10 +125,29 @@ func (b *Batcher[T]) serveAlone(ctx context.Context, item T) {
 	b.mu.Unlock()
 	b.serve(ctx, []T{item})
 	b.mu.Lock()
-	if b.serving--; len(b.queue) > 0 {
+	b.serving--
+	b.rouse()
+	b.mu.Unlock()
+}
+
+// due reports whether a batch should start now.
+func (b *Batcher[T]) due() bool {
+	return len(b.queue) > 0 && (b.serving == 0 || b.serving < b.Workers && len(b.queue) >= max(minOverlap, b.underWay*3/4))
+}
+
+// nextSize leaves the other workers their share, if that is worth a batch.
+func (b *Batcher[T]) nextSize() int {
+	size := max(minOverlap, (len(b.queue)+b.underWay+1)/b.Workers)
+	if len(b.queue)-size < minOverlap/2 {
+		size = len(b.queue)
+	}
+	return min(size, b.MaxSize)
+}
+
+func (b *Batcher[T]) rouse() {
+	if b.due() {
 		b.wake.Signal()
 	}
-	b.mu.Unlock()
 }
 
 // Close serves what is queued and stops the workers.
@@ -139,11 +165,11 @@ func (b *Batcher[T]) work() {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for {
-		for !b.closed && (len(b.queue) == 0 || b.serving >= b.Workers) {
+		for !b.closed && !b.due() {
 			b.wake.Wait()
 		}
 		b.gather()
-		size := min(len(b.queue), b.MaxSize)
+		size := b.nextSize()
 		if size == 0 && b.closed {
 			return
 		} else if size == 0 {
@@ -152,9 +178,8 @@ func (b *Batcher[T]) work() {
 		b.crowded = size > 1
 		calls, items = append(calls[:0], b.queue[:size]...), items[:0]
 		b.queue = slices.Delete(b.queue, 0, size)
-		if b.serving++; len(b.queue) > 0 && b.serving < b.Workers {
-			b.wake.Signal()
-		}
+		b.serving, b.underWay = b.serving+1, b.underWay+size
+		b.rouse()
 		b.mu.Unlock()
 
 		for _, c := range calls {
@@ -162,12 +187,12 @@ func (b *Batcher[T]) work() {
 		}
 		b.serveBatch(items)
 		for _, c := range calls {
-			close(c.served)
+			c.served <- struct{}{}
 		}
 		clear(calls)
 		clear(items)
 		b.mu.Lock()
-		b.serving--
+		b.serving, b.underWay = b.serving-1, b.underWay-size
 	}
 }
 

@@ -73,3 +73,27 @@ func TestCallsGatherWhileABatchIsServed(t *testing.T) {
 		}
 	})
 }
+
+func TestWorkersShareABacklogAndLeaveAFewItemsToGather(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sizes := make(chan int, 100)
+		b := batch.New(batch.Options{MaxSize: 100, Workers: 2}, func(_ context.Context, items []int) {
+			sizes <- len(items)
+			time.Sleep(time.Duration(len(items)) * time.Second)
+		})
+		for i := range 1 + 16 + 60 {
+			go func() { testkit.Check(b.Do(t.Context(), i)) }()
+			synctest.Wait()
+		}
+		time.Sleep(time.Hour)
+		b.Close()
+		close(sizes)
+		var got []int
+		for size := range sizes {
+			got = append(got, size)
+		}
+		if want := []int{1, 16, 38, 22}; !reflect.DeepEqual(got, want) {
+			t.Errorf("the batches had %v items, want %v", got, want)
+		}
+	})
+}

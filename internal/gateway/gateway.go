@@ -27,6 +27,9 @@ type Gateway struct {
 
 	main, admin listener
 	failed      chan error
+	// headroom is never touched, so it takes no memory. It counts as live, which keeps
+	// the collector from running dozens of times a second on an otherwise tiny heap.
+	headroom []byte
 }
 
 type listener struct {
@@ -36,7 +39,7 @@ type listener struct {
 
 // Start listens and serves. Nothing is left open after an error.
 func Start(ctx context.Context, c *config.Config, log *slog.Logger) (_ *Gateway, err error) {
-	g := &Gateway{config: c, log: log, failed: make(chan error, 2)}
+	g := &Gateway{config: c, log: log, failed: make(chan error, 2), headroom: make([]byte, 16<<20)}
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, g.close(ctx))

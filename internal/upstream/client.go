@@ -6,7 +6,6 @@ package upstream
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
@@ -55,7 +54,8 @@ type conn struct {
 	probe     probe
 	limit     io.LimitedReader
 	reader    *bufio.Reader
-	request   bytes.Buffer
+	request   []byte
+	watch     watch
 	idleSince time.Time
 }
 
@@ -87,6 +87,7 @@ func (c *Client) connect(ctx context.Context) (*conn, error) {
 	fresh.limit.R = fresh.stream
 	fresh.reader = bufio.NewReader(&fresh.limit)
 	fresh.probe.attach(socket)
+	fresh.watch.cancel = fresh.close
 	return fresh, nil
 }
 
@@ -96,7 +97,8 @@ func (c *Client) RoundTrip(r *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
 	}
-	x := &exchange{client: c, conn: conn, unwatch: context.AfterFunc(r.Context(), conn.close)}
+	x := &exchange{client: c, conn: conn}
+	conn.watch.start(r.Context())
 	response, err := x.do(r)
 	if err != nil {
 		x.end(false)
@@ -114,7 +116,6 @@ func (c *Client) RoundTrip(r *http.Request) (*http.Response, error) {
 type exchange struct {
 	client   *Client
 	conn     *conn
-	unwatch  func() bool
 	written  chan error // for a request that is written on the side
 	body     io.Reader
 	reusable bool
@@ -123,11 +124,11 @@ type exchange struct {
 func (x *exchange) do(r *http.Request) (*http.Response, error) {
 	conn := x.conn
 	if r.ContentLength >= 0 && r.ContentLength <= maxInlineBody {
-		conn.request.Reset()
-		if err := r.Write(&conn.request); err != nil {
+		var err error
+		if conn.request, err = appendRequest(conn.request[:0], r); err != nil {
 			return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
 		}
-		if _, err := conn.stream.Write(conn.request.Bytes()); err != nil {
+		if _, err := conn.stream.Write(conn.request); err != nil {
 			return nil, err
 		}
 	} else {
@@ -186,7 +187,7 @@ func (x *exchange) end(reusable bool) {
 			reusable = false
 		}
 	}
-	if x.unwatch() && reusable && conn.reader.Buffered() == 0 {
+	if conn.watch.stop() && reusable && conn.reader.Buffered() == 0 {
 		x.client.idle.put(conn)
 	} else {
 		conn.close()

@@ -140,11 +140,13 @@ func newStore(ctx context.Context, pool *sql.DB, options Options) (*Store, error
 	var keeper sync.WaitGroup
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	keeper.Go(func() { rules.Every(ctx, 2*time.Second, keepAlive) })
-	table := sqlstore.NewTable("mysql", dialect{}, pooled(pool, maxPacket), renewals)
+	calls := &preparing{db: pooled(pool, maxPacket), pool: pool}
+	table := sqlstore.NewTable("mysql", dialect{}, calls, renewals)
 	return &Store{Store: remote.New(table), stop: func() {
 		cancel()
 		keeper.Wait()
 		table.Close()
+		calls.close()
 		release()
 	}}, nil
 }

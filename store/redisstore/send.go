@@ -21,17 +21,21 @@ const (
 	replicaTime = 1500 * time.Millisecond
 )
 
-// call is a read, a claim or an update of one key.
+// call is a read, a claim, or one key's part of a script.
 type call struct {
-	key, value string
-	life       int64  // positive for a claim
-	update     string // for an update, whose value is the result
-	reply      rueidis.RedisMessage
-	err        error
+	key    string
+	script *script
+	// args are the script's. The second is the one that can be large, and a claim's value.
+	args [3]string
+	life int64 // of a claim
+
+	reply rueidis.RedisMessage
+	err   error
+	clock clock // when a claim was answered
 }
 
 func send(ctx context.Context, batcher *batch.Batcher[*call], serve func(context.Context, []*call), c *call) (rueidis.RedisMessage, error) {
-	if batcher == nil || len(c.value) > maxBatchedValue {
+	if batcher == nil || len(c.args[1]) > maxBatchedValue {
 		serve(ctx, []*call{c})
 	} else if err := batcher.Do(ctx, c); err != nil {
 		return rueidis.RedisMessage{}, err
@@ -66,55 +70,75 @@ func (t *table) readAll(ctx context.Context, calls []*call) {
 
 func (t *table) writeAll(ctx context.Context, calls []*call) { t.write(ctx, calls, t.replicas) }
 
-// write sends a SET for each claim, and the updates through as few scripts as the topology allows.
+// write sends a SET for each claim, and the rest through as few scripts as the topology allows.
 func (t *table) write(ctx context.Context, calls []*call, replicas int64) {
-	var claims, updates []*call
-	for _, c := range calls {
-		if c.life > 0 {
-			claims = append(claims, c)
-		} else {
-			updates = append(updates, c)
-		}
-	}
-	perScript := maxBatch
-	if t.writes == nil {
-		perScript = 1
-	}
-	scripts := slices.Collect(slices.Chunk(updates, perScript))
+	claims, scripts := t.group(calls)
 	for loaded := true; len(claims)+len(scripts) > 0; loaded = false {
-		commands := make(rueidis.Commands, 0, len(claims)+len(scripts)+2)
+		commands := make(rueidis.Commands, 0, len(claims)+len(scripts)+3)
 		for _, c := range claims {
-			commands = append(commands, t.client.B().Set().Key(c.key).Value(c.value).Nx().Get().PxMilliseconds(c.life).Build())
+			commands = append(commands, t.client.B().Set().Key(c.key).Value(c.args[1]).Nx().Get().PxMilliseconds(c.life).Build())
 		}
+		timed := len(claims) > 0 && t.fresh != nil
+		if timed {
+			commands = append(commands, t.client.B().Time().Build())
+		}
+		firstScript := len(commands)
 		for _, some := range scripts {
-			args := make([]string, 0, 2*len(some))
-			for _, c := range some {
-				args = append(args, c.update, c.value)
-			}
-			commands = append(commands, t.scriptCommand(updateScript, loaded, keysOf(some), args))
+			commands = append(commands, t.scriptCommand(some, loaded))
 		}
 		results := t.pipeline(ctx, commands, calls[0].key, replicas)
+		var answered clock
+		if timed {
+			answered, _ = readClock(results[len(claims)]) // a claim without one is not remembered
+		}
 		for i, c := range claims {
 			c.reply, c.err = results[i].ToMessage()
+			c.clock = answered
 		}
 		for i, some := range scripts {
-			share(results[len(claims)+i], some)
+			share(results[firstScript+i], some)
 		}
 		claims, scripts = nil, slices.DeleteFunc(scripts, func(some []*call) bool { return !loaded || !hasPrefix(some[0].err, "NOSCRIPT") })
 	}
 }
 
+func (t *table) group(calls []*call) (claims []*call, scripts [][]*call) {
+	perScript := maxBatch
+	if t.writes == nil { // in a cluster, the keys of a script must share a slot
+		perScript = 1
+	}
+	claims = make([]*call, 0, len(calls))
+	swaps := make([]*call, 0, len(calls))
+	var updates []*call
+	for _, c := range calls {
+		switch c.script {
+		case swapScript:
+			swaps = append(swaps, c)
+		case updateScript:
+			updates = append(updates, c)
+		default:
+			claims = append(claims, c)
+		}
+	}
+	return claims, slices.AppendSeq(slices.Collect(slices.Chunk(swaps, perScript)), slices.Chunk(updates, perScript))
+}
+
 // scriptCommand sends the script's source only to a server that has forgotten it.
-func (t *table) scriptCommand(s *script, loaded bool, keys, args []string) rueidis.Completed {
+func (t *table) scriptCommand(calls []*call, loaded bool) rueidis.Completed {
+	s, keys := calls[0].script, keysOf(calls)
+	args := make([]string, 0, s.argsPerKey*len(calls))
+	for _, c := range calls {
+		args = append(args, c.args[:s.argsPerKey]...)
+	}
 	if loaded {
 		return t.client.B().Evalsha().Sha1(s.sha).Numkeys(int64(len(keys))).Key(keys...).Arg(args...).Build()
 	}
 	return t.client.B().Eval().Script(s.source).Numkeys(int64(len(keys))).Key(keys...).Arg(args...).Build()
 }
 
-func (t *table) eval(ctx context.Context, s *script, key string, args []string, replicas int64) (reply rueidis.RedisMessage, err error) {
+func (t *table) readWithClock(ctx context.Context, key string) (reply rueidis.RedisMessage, err error) {
 	for _, loaded := range []bool{true, false} {
-		reply, err = t.pipeline(ctx, rueidis.Commands{t.scriptCommand(s, loaded, []string{key}, args)}, key, replicas)[0].ToMessage()
+		reply, err = t.client.Do(ctx, t.scriptCommand([]*call{{key: key, script: readScript}}, loaded)).ToMessage()
 		if !hasPrefix(err, "NOSCRIPT") {
 			break
 		}

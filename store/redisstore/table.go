@@ -25,6 +25,7 @@ type table struct {
 	// These are nil for a cluster, where a batch would wait for its slowest node.
 	// The client then coalesces the calls for each node by itself.
 	reads, writes *batch.Batcher[*call]
+	fresh         *freshClaims
 }
 
 func newTable(client rueidis.Client, replicas int) *table {
@@ -33,6 +34,7 @@ func newTable(client rueidis.Client, replicas int) *table {
 		t.reads = batch.New(batch.Options{MaxSize: maxBatch, Timeout: batchTime}, t.readAll)
 		// With two batches under way, the server works on one while the callers of the other run.
 		t.writes = batch.New(batch.Options{MaxSize: maxBatch, Workers: 2, Timeout: batchTime}, t.writeAll)
+		t.fresh = new(freshClaims)
 	}
 	return t
 }
@@ -51,9 +53,12 @@ func (t *table) Insert(ctx context.Context, claim *idem.Claim) (created bool, ro
 		ID: claim.ID, State: idem.Running, Owner: claim.Owner, Meta: claim.Meta,
 		ClaimedAt: time.UnixMilli(0), LeaseUntil: time.UnixMilli(lease), ExpiresAt: time.UnixMilli(life),
 	}
-	reply, err := send(ctx, t.writes, t.writeAll, &call{key: keyOf(&claim.ID), value: rueidis.BinaryString(encode(&row)), life: life})
+	c := &freshClaim{call: call{key: keyOf(&claim.ID), life: life}, id: claim.ID, value: encode(&row)}
+	c.args[1] = rueidis.BinaryString(c.value)
+	reply, err := send(ctx, t.writes, t.writeAll, &c.call)
 	switch {
 	case rueidis.IsRedisNil(err):
+		t.fresh.remember(claim.Owner, c)
 		return true, row, nil
 	case hasPrefix(err, "OOM") && t.replicas == 0: // a full server refuses the command even for a key that it has
 		if existing, readErr := t.Read(ctx, claim.ID); readErr == nil && existing.Exists {
@@ -84,7 +89,7 @@ func (t *table) rowOf(ctx context.Context, id idem.ID, reply rueidis.RedisMessag
 	if err := decode(value, &row); err != nil || settled(&row) {
 		return row, err
 	}
-	reply, err = t.eval(ctx, readScript, keyOf(&id), nil, 0)
+	reply, err = t.readWithClock(ctx, keyOf(&id))
 	row = remote.Row{Record: idem.Record{ID: id}}
 	if err != nil || !reply.IsArray() {
 		return row, fail(err)
@@ -100,27 +105,36 @@ func (t *table) rowOf(ctx context.Context, id idem.ID, reply rueidis.RedisMessag
 }
 
 func (t *table) Now(ctx context.Context) (time.Time, error) {
-	parts, err := t.client.Do(ctx, t.client.B().Time().Build()).AsIntSlice()
-	if err != nil || len(parts) != 2 {
-		return time.Time{}, fail(fmt.Errorf("read the clock: %w", err))
-	}
-	return time.Unix(parts[0], 1000*parts[1]), nil
+	read, err := readClock(t.client.Do(ctx, t.client.B().Time().Build()))
+	return read.server, fail(err)
 }
 
 func (t *table) Update(ctx context.Context, finish *idem.Finish) (bool, error) {
-	update := encodeUpdate(finish.Owner, finish.State, finish.Linger, finish.Keep)
-	return isOne(send(ctx, t.writes, t.writeAll, &call{key: keyOf(&finish.ID), update: update, value: string(finish.Result)}))
+	if swap := t.fresh.completion(finish); swap != nil {
+		if swapped, err := isOne(send(ctx, t.writes, t.writeAll, swap)); swapped || err != nil {
+			return swapped, err
+		}
+	}
+	args := [3]string{encodeUpdate(finish.Owner, finish.State, finish.Linger, finish.Keep), string(finish.Result)}
+	return isOne(send(ctx, t.writes, t.writeAll, &call{key: keyOf(&finish.ID), script: updateScript, args: args}))
 }
 
 func (t *table) Swap(ctx context.Context, old, next *remote.Row) (bool, error) {
-	args := []string{""}
+	var identity []byte
 	if old.Exists {
-		args[0] = string(appendIdentity(nil, old))
+		identity = appendIdentity(nil, old)
 	}
+	swap := newSwap(keyOf(&old.ID), identity, next)
+	return isOne(send(ctx, t.writes, t.writeAll, &swap))
+}
+
+func newSwap(key string, identity []byte, next *remote.Row) call {
+	swap := call{key: key, script: swapScript, args: [3]string{rueidis.BinaryString(identity)}}
 	if next != nil {
-		args = append(args, string(encode(next)), strconv.FormatInt(max(next.ExpiresAt.UnixMilli(), next.BarredUntil()), 10))
+		swap.args[1] = rueidis.BinaryString(encode(next))
+		swap.args[2] = strconv.FormatInt(max(next.ExpiresAt.UnixMilli(), next.BarredUntil()), 10)
 	}
-	return isOne(t.eval(ctx, swapScript, keyOf(&old.ID), args, t.replicas))
+	return swap
 }
 
 func isOne(reply rueidis.RedisMessage, err error) (bool, error) {
@@ -135,7 +149,7 @@ func isOne(reply rueidis.RedisMessage, err error) (bool, error) {
 func (t *table) Renew(ctx context.Context, leases []idem.Lease) (lost []idem.Lease, err error) {
 	calls := make([]*call, len(leases))
 	for i, lease := range leases {
-		calls[i] = &call{key: keyOf(&lease.ID), update: encodeUpdate(lease.Owner, idem.Running, lease.For, lease.Keep)}
+		calls[i] = &call{key: keyOf(&lease.ID), script: updateScript, args: [3]string{encodeUpdate(lease.Owner, idem.Running, lease.For, lease.Keep)}}
 	}
 	t.write(ctx, calls, 0)
 	for i, c := range calls {

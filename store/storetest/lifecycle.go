@@ -35,6 +35,11 @@ func firstClaimWins(s *suite) {
 	if seen := s.lose(newClaim("k", long)); seen.State != idem.Done || string(seen.Result) != "r" || !bytes.Equal(seen.Meta, first.Meta) {
 		s.Errorf("the loser saw %+v", seen)
 	}
+	finished := s.get(first.ID)
+	if finished.ClaimedAt.Before(record.ClaimedAt.Add(-time.Millisecond)) || finished.LeaseUntil.Before(finished.ClaimedAt) {
+		s.Errorf("claimed at %v, but once done at %v it says %v", record.ClaimedAt, finished.LeaseUntil, finished.ClaimedAt)
+	}
+	s.expectSpan("the retention", finished.LeaseUntil, finished.ExpiresAt, long)
 }
 
 func writesRepeat(s *suite) {
