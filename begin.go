@@ -31,6 +31,8 @@ type Request struct {
 	// Recover, if set, is asked about an unknown record. Its result is stored
 	// as a Run's would be.
 	Recover RecoverFunc[[]byte]
+	// IfNew, if set, is the refusal for an operation that has no record: only a repeat is served.
+	IfNew *Error
 }
 
 // ErrNested is the cause of the in-progress refusal that work gets when it
@@ -84,7 +86,7 @@ type arrival struct {
 func (a *arrival) decide() (run *Run, err error) {
 	for run == nil && err == nil {
 		if a.record.State == Absent {
-			run, err = a.claim(Owner{}, 1)
+			run, err = a.faceAbsent()
 			continue
 		}
 		if a.record.State == Running && a.nested() {
@@ -104,6 +106,17 @@ func (a *arrival) decide() (run *Run, err error) {
 		}
 	}
 	return run, err
+}
+
+func (a *arrival) faceAbsent() (run *Run, err error) {
+	if a.req.IfNew == nil {
+		return a.claim(Owner{}, 1)
+	}
+	*a.meta = a.engine.appendMeta((*a.meta)[:0], a.req, a.id, 1, a.policy.Timeout)
+	if a.record, err = a.engine.get(a.id); err == nil && a.record.State == Absent {
+		err = a.req.IfNew
+	}
+	return nil, err
 }
 
 func (a *arrival) nested() bool {

@@ -81,6 +81,9 @@ func defaultInstance() string {
 // Logger returns the engine's logger, for adapters to share.
 func (e *Engine) Logger() *slog.Logger { return e.log }
 
+// Policy returns what a zero Policy means on this engine.
+func (e *Engine) Policy() Policy { return e.policy }
+
 // Ready returns nil if the engine takes new work and its store answers.
 func (e *Engine) Ready(ctx context.Context) error {
 	if e.closing.Load() {

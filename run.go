@@ -24,17 +24,18 @@ const (
 // Settling takes at most 5 s. If the store has not taken the write by then, it
 // is retried in the background and the call returns as if it had succeeded.
 type Run struct {
-	engine    *Engine
-	lane      *lane
-	lease     Lease
-	retention time.Duration
-	key       string
-	ctx       runContext
-	attempt   int32
-	settled   atomic.Bool
-	retryable atomic.Bool
-	rerun     bool
-	doubtful  bool // a copy of its claim may still reach the store
+	engine      *Engine
+	lane        *lane
+	lease       Lease
+	retention   time.Duration
+	keepUnknown time.Duration
+	key         string
+	ctx         runContext
+	attempt     int32
+	settled     atomic.Bool
+	retryable   atomic.Bool
+	rerun       bool
+	doubtful    bool // a copy of its claim may still reach the store
 
 	// Guarded by the lane.
 	leaseOver bool
@@ -45,7 +46,8 @@ type Run struct {
 func (a *arrival) newRun(lease Lease, attempt int, sent time.Duration, doubtful bool) *Run {
 	run := &Run{
 		engine: a.engine, lane: a.lane, lease: lease, key: a.req.Key, attempt: int32(attempt),
-		retention: a.policy.Retention, rerun: a.policy.OnFailure == Rerun, doubtful: doubtful, renewedAt: sent,
+		retention: a.policy.Retention, keepUnknown: a.policy.KeepUnknown,
+		rerun: a.policy.OnFailure == Rerun, doubtful: doubtful, renewedAt: sent,
 	}
 	run.ctx.values, run.ctx.run, run.ctx.deadline = a.ctx, run, sent+a.policy.Timeout
 	a.engine.renewer.expect(lease.For)
@@ -116,7 +118,7 @@ func (r *Run) giveUp(cause error, linger time.Duration) *Error {
 	}
 	if !r.settled.Load() {
 		r.report("the outcome of the work is unknown", cause)
-		_ = r.settle(Finish{State: Unknown, Linger: linger, Keep: r.lease.Keep}) // as in Release
+		_ = r.settle(Finish{State: Unknown, Linger: linger, Keep: r.keepUnknown}) // as in Release
 	}
 	return errOutcomeUnknown(cause, r.rerun, linger)
 }

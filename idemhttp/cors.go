@@ -21,7 +21,7 @@ const (
 
 // CORS returns middleware that lets pages on these origins send a key and read
 // idem's headers and refusals. An origin is like "https://shop.example", or "*".
-// keyHeaders defaults to Idempotency-Key.
+// keyHeaders defaults to Idempotency-Key and Idempotent-Token.
 //
 // Put it around the whole router, which must see preflight requests. Where the
 // application answers CORS itself, its choice of methods, headers and
@@ -29,7 +29,7 @@ const (
 func CORS(origins []string, keyHeaders ...string) (func(http.Handler) http.Handler, error) {
 	c := cors{keyHeaders: keyHeaders}
 	if len(keyHeaders) == 0 {
-		c.keyHeaders = []string{httpcore.DefaultKeyHeader}
+		c.keyHeaders = []string{httpcore.DefaultKeyHeader, httpcore.TokenHeader}
 	}
 	for _, text := range origins {
 		origin, err := parseOrigin(text)

@@ -27,7 +27,7 @@ func preflight(s *service, origin string) testkit.Answer {
 func TestListedOriginsMaySendKeysAndReadRefusals(t *testing.T) {
 	s := withCORS(t, answers(404), "HTTPS://Shop.example:443/")
 	preflight(s, fromShop).WantFresh(t, 204).WantHeader(t, allowOrigin, "https://shop.example").
-		WantHeader(t, "Access-Control-Allow-Headers", "content-type, Idempotency-Key").WantHeader(t, "Access-Control-Allow-Credentials")
+		WantHeader(t, "Access-Control-Allow-Headers", "content-type, Idempotency-Key, Idempotent-Token").WantHeader(t, "Access-Control-Allow-Credentials")
 	s.post(fromShop).WantFresh(t, 404).WantHeader(t, allowOrigin, "https://shop.example").WantHeader(t, "Access-Control-Allow-Credentials")
 	s.send("POST", "/other", "", theKey, fromShop).WantRefusal(t, 422, "key-reused", false).WantHeader(t, allowOrigin, "https://shop.example").
 		WantHeader(t, "Access-Control-Expose-Headers", "Idempotent-Replayed, Idempotency-Error, X-Should-Retry, Retry-After").
@@ -44,7 +44,7 @@ func TestApplicationsOwnCORSStands(t *testing.T) {
 				"Access-Control-Allow-Methods", "PUT", "Access-Control-Allow-Credentials", "true")(w, r)
 		}
 	}, "https://shop.example", "https://app.example")
-	preflight(s, fromShop).WantHeader(t, "Access-Control-Allow-Headers", "Content-Type, Idempotency-Key").
+	preflight(s, fromShop).WantHeader(t, "Access-Control-Allow-Headers", "Content-Type, Idempotency-Key, Idempotent-Token").
 		WantHeader(t, "Access-Control-Allow-Methods", "PUT").WantHeader(t, "Access-Control-Allow-Credentials", "true")
 	first := s.post(fromShop).WantHeader(t, allowOrigin, "https://shop.example")
 	s.post("Origin: https://app.example").WantReplayOf(t, first).WantHeader(t, allowOrigin, "https://app.example")

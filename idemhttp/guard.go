@@ -1,5 +1,6 @@
 // Package idemhttp guards net/http handlers: a request that carries an
-// Idempotency-Key runs once, and its repeats get the first response.
+// Idempotency-Key runs once, and its repeats get the first response. For callers
+// that send no key there are [Guard.Token], [Guard.Digest], [Guard.Resource] and [Guard.Webhook].
 //
 // The handler's context does not end when the client hangs up. It ends at the
 // run timeout, or when the lease is lost. A handler that has done nothing can
@@ -25,6 +26,8 @@ type Guard struct {
 	core    *httpcore.Core
 	options Options
 	log     *slog.Logger
+	// issuer is the core as it would be with the token strategy.
+	issuer func() *httpcore.Core
 }
 
 // New returns a guard that keeps its records through engine.
@@ -40,11 +43,17 @@ func New(engine *idem.Engine, options Options) (*Guard, error) {
 // With returns a guard for routes that need other options. change gets a copy of this guard's.
 func (g *Guard) With(change func(*Options)) (*Guard, error) {
 	options := g.options
-	for _, list := range []*[]string{&options.ScopeFrom, &options.Credentials, &options.Labels, &options.Ignore} {
+	for _, list := range []*[]string{
+		&options.ScopeFrom, &options.Credentials, &options.Labels, &options.Ignore, &options.ID,
+		&options.Webhook.Secrets, &options.Webhook.PublicKeys, &options.JWT.PublicKeys, &options.JWT.Secrets, &options.JWT.Audience,
+	} {
 		*list = slices.Clone(*list)
 	}
 	if change(&options); options.Buffers != g.options.Buffers {
 		return nil, errors.New("idemhttp: With cannot change Buffers, which all routes share: set them in New")
+	}
+	if options.Strategy == StrategyWebhook && g.options.Strategy != StrategyWebhook {
+		options.dropInherited(&g.options)
 	}
 	return newGuard(g.core.Shared, g.log, options)
 }
@@ -54,7 +63,12 @@ func newGuard(shared *httpcore.Shared, log *slog.Logger, options Options) (*Guar
 	if err != nil {
 		return nil, fmt.Errorf("idemhttp: %w", err)
 	}
-	return &Guard{core: core, options: options, log: log}, nil
+	return &Guard{core: core, options: options, log: log, issuer: sync.OnceValue(func() *httpcore.Core {
+		forTokens := options.forCore()
+		forTokens.Strategy, forTokens.ID, forTokens.Webhook = httpcore.Token, nil, httpcore.WebhookOptions{}
+		issuer, _ := httpcore.New(shared, forTokens) // valid, since the others were
+		return issuer
+	})}, nil
 }
 
 // Validate returns the error that [New] would find in the options, other than in Buffers.
@@ -63,12 +77,20 @@ func (o Options) Validate() error {
 	return core.Validate()
 }
 
+// EffectivePolicy returns the Policy of valid options with their strategy's defaults filled in,
+// as on an engine with the default policy. A field that stays zero is left to the engine.
+func (o Options) EffectivePolicy() idem.Policy {
+	return o.forCore().WithDefaults(idem.DefaultPolicy()).Policy
+}
+
 func (o Options) forCore() httpcore.Options {
 	core := httpcore.Options{
-		KeyHeader: o.KeyHeader, Required: o.Required,
+		Strategy: httpcore.Strategy(o.Strategy), KeyHeader: o.KeyHeader, Required: o.Required,
+		ID: o.ID, TokenLifetime: o.TokenLifetime, Webhook: o.Webhook.forCore(), JWT: httpcore.JWT(o.JWT),
 		ScopeFunc: o.Scope != nil, ScopeFrom: o.ScopeFrom, ScopeTrusted: o.ScopeTrusted,
 		Credentials: o.Credentials, Labels: o.Labels, Ignore: o.Ignore, CompareBytes: o.CompareBytes,
-		RejectDuplicates: o.RejectDuplicates, StoreCookies: o.StoreCookies, InProgressStatus: o.InProgressStatus,
+		RejectDuplicates: o.RejectDuplicates, ReplayDuplicates: o.ReplayDuplicates,
+		StoreCookies: o.StoreCookies, InProgressStatus: o.InProgressStatus,
 		MaxRequestBytes: o.MaxRequestBytes, MaxResponseBytes: o.MaxResponseBytes, BodyTimeout: o.BodyTimeout,
 		Policy: o.Policy,
 	}
@@ -94,6 +116,11 @@ type scratch struct {
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
+func (s *scratch) release() {
+	s.view = view{}
+	scratches.Put(s)
+}
+
 // Wrap guards next. It has the shape that routers take as middleware.
 func (g *Guard) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -102,11 +129,8 @@ func (g *Guard) Wrap(next http.Handler) http.Handler {
 			return
 		}
 		s, _ := scratches.Get().(*scratch)
-		s.view = view{w: w, r: r, scope: g.options.Scope}
-		defer func() {
-			s.view = view{}
-			scratches.Put(s)
-		}()
+		s.view = view{w: w, r: r, options: &g.options}
+		defer s.release()
 		if s.exchange.Protects(g.core, &s.view) {
 			g.protect(&s.exchange, w, r, next)
 		} else {

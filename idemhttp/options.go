@@ -12,12 +12,21 @@ import (
 // Options configure a [Guard]. The zero value is the safe default.
 //
 // A source names a place in the request: "header:NAME", "query:NAME",
-// "cookie:NAME", "path:NAME", "form:NAME", "json:a.b" or "tls:client-certificate".
+// "cookie:NAME", "path:NAME", "form:NAME", "json:a.b", "xml:a.b", "jwt:CLAIM" or
+// "tls:client-certificate".
 type Options struct {
+	// Strategy says what makes two requests the same. Default: [StrategyKey].
+	Strategy Strategy
 	// KeyHeader carries the key. Default: Idempotency-Key.
 	KeyHeader string
 	// Required refuses a POST or PATCH that has no key. Default: it passes, unprotected.
 	Required bool
+	// ID names the sources of a resource's id, or of a webhook's event id. Each must have one value.
+	ID []string
+	// TokenLifetime is how soon a token must first be used. Default: 10 min.
+	TokenLifetime time.Duration
+	// Webhook says who sends the deliveries, and how they are verified.
+	Webhook Webhook
 
 	// Scope returns the authenticated caller, such as a user id, so the guard
 	// must stand behind the authentication. Each caller gets its own keys, and
@@ -32,6 +41,8 @@ type Options struct {
 	// Credentials are the sources that a repeat must share with the first
 	// request, unless the scope is trusted. Default: [DefaultCredentials].
 	Credentials []string
+	// JWT says how the token behind a "jwt:" source is verified. A scope of such sources alone is trusted.
+	JWT JWT
 	// Labels are sources whose values are kept in the record, for operators.
 	Labels []string
 
@@ -40,9 +51,10 @@ type Options struct {
 	// CompareBytes compares the query and body byte for byte. Default: by meaning.
 	CompareBytes bool
 
-	// RejectDuplicates answers a repeat with 409 duplicate. Default: with a replay.
-	RejectDuplicates bool
-	// StoreCookies replays Set-Cookie too. Default: only the first caller gets it.
+	// RejectDuplicates answers a repeat with 409 duplicate. ReplayDuplicates answers it
+	// with a replay. Default: a replay, except under [StrategyDigest].
+	RejectDuplicates, ReplayDuplicates bool
+	// StoreCookies replays Set-Cookie too, as [StrategyToken] always does. Default: only the first caller gets it.
 	StoreCookies bool
 	// InProgressStatus is the status of the in-progress refusal. Default: 409.
 	InProgressStatus int
@@ -67,6 +79,23 @@ type Options struct {
 
 	// Buffers are shared with the guards that [Guard.With] derives, which cannot change them.
 	Buffers Buffers
+}
+
+// JWT says where a request's JSON Web Token is, and which ones are valid.
+type JWT struct {
+	// KeySetURL is the issuer's JWKS. It is fetched when first needed, every
+	// 10 minutes while in use, and when a token names a key that it lacks.
+	KeySetURL string
+	// PublicKeys are PEM keys or certificates.
+	PublicKeys []string
+	// Secrets are for HS256 and its kin, and have at least as many bytes as the hash.
+	Secrets []string
+	// Issuer, if set, must be the token's.
+	Issuer string
+	// Audience must share a name with the token's. Default: the token must name none.
+	Audience []string
+	// From is "header:NAME" or "cookie:NAME". Default: the Authorization header, with or without "Bearer".
+	From string
 }
 
 // Buffers limit what all protected requests together may hold. Past a limit,
@@ -98,7 +127,7 @@ type Outcome int
 const (
 	// ByStatus releases on 401, 403, 408, 425, 429, and 503 with Retry-After. It
 	// leaves 502 and 504 unknown, gives other server errors to the failure
-	// policy, and stores the rest.
+	// policy, and stores the rest. Under every strategy but key, any 4xx releases.
 	ByStatus = Outcome(httpcore.ByStatus)
 	// Store keeps the response and replays it.
 	Store = Outcome(httpcore.Store)

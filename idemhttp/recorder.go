@@ -47,7 +47,7 @@ func (rec *recorder) Unwrap() http.ResponseWriter { return rec.w }
 
 // Hijack would let bytes bypass the record.
 func (rec *recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	return nil, nil, fmt.Errorf("idemhttp: a request with a key cannot be hijacked: %w", http.ErrNotSupported)
+	return nil, nil, fmt.Errorf("idemhttp: a protected request cannot be hijacked: %w", http.ErrNotSupported)
 }
 
 func (rec *recorder) WriteHeader(status int) {

@@ -15,9 +15,9 @@ import (
 
 // view shows the core a net/http request.
 type view struct {
-	w     http.ResponseWriter
-	r     *http.Request
-	scope func(*http.Request) string
+	w       http.ResponseWriter // nil when only a token is issued
+	r       *http.Request
+	options *Options
 }
 
 func (v *view) Context() context.Context     { return v.r.Context() }
@@ -25,7 +25,8 @@ func (v *view) Method() string               { return v.r.Method }
 func (v *view) Host() string                 { return v.r.Host }
 func (v *view) Header(name string) []string  { return v.r.Header[name] }
 func (v *view) PathValue(name string) string { return v.r.PathValue(name) }
-func (v *view) Scope() string                { return v.scope(v.r) }
+func (v *view) Scope() string                { return v.options.Scope(v.r) }
+func (v *view) Verify(body []byte) error     { return v.options.Webhook.Verify(v.r, body) }
 
 func (v *view) Target() (path, query string) { return httpcore.RawPath(v.r), v.r.URL.RawQuery }
 
@@ -48,7 +49,7 @@ func (v *view) ReadBody(timeout time.Duration, spool httpcore.Filler) error {
 		return nil
 	}
 	var controller *http.ResponseController
-	if server := serverOf(r); server != nil && server.ReadTimeout <= 0 {
+	if server := serverOf(r); server != nil && server.ReadTimeout <= 0 && v.w != nil {
 		controller = http.NewResponseController(v.w)
 		// A writer that hides its connection leaves the deadline to the server.
 		_ = controller.SetReadDeadline(time.Now().Add(timeout))

@@ -43,7 +43,7 @@ func Run(ctx context.Context, process Process) int {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(demoCommand(), serveCommand(process), configCommand(process), migrateCommand(process), versionCommand())
+	root.AddCommand(demoCommand(), serveCommand(process), configCommand(process), migrateCommand(process), keygenCommand(process), versionCommand())
 	root.Version = version()
 	root.SetVersionTemplate("idem {{.Version}}\n")
 	root.SetArgs(append([]string{}, process.Args...)) // nil would mean os.Args

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -12,8 +13,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/idemhttp"
 	"github.com/idem/idem/internal/config"
 	"github.com/idem/idem/internal/gateway"
+	"github.com/idem/idem/internal/httpcore"
 )
 
 func configCommand(process Process) *cobra.Command {
@@ -56,25 +59,35 @@ func describe(out io.Writer, c *config.Config) error {
 	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintf(table, "The configuration is valid.\n\nupstream\t%s\nlisten\t%s\nadmin\t%s\nstore\t%s\n\n",
 		c.Upstream, c.Listen, cmp.Or(c.AdminListen, "off"), c.Store.Name)
-	fmt.Fprintln(table, "ROUTE\tKEY\tSCOPE\tRETENTION\tON FAILURE")
+	fmt.Fprintln(table, "ROUTE\tSTRATEGY\tSCOPE\tRETENTION\tON FAILURE")
 	routes, defaults := c.AllRoutes(), idem.DefaultPolicy()
 	for _, route := range append(routes[1:], routes[0]) {
 		guard, match := route.Guard, cmp.Or(route.Match, "any other")
-		if route.Off {
+		if guard.Strategy == idemhttp.StrategyOff {
 			fmt.Fprintf(table, "%s\toff\t-\t-\t-\n", match)
 			continue
 		}
-		key, scope := "optional", cmp.Or(strings.Join(guard.ScopeFrom, " + "), "-")
-		if guard.Required {
-			key = "required"
-		}
-		if guard.ScopeTrusted {
+		policy, scope := guard.EffectivePolicy(), cmp.Or(strings.Join(guard.ScopeFrom, " + "), "-")
+		if core := (httpcore.Options{ScopeFrom: guard.ScopeFrom, ScopeTrusted: guard.ScopeTrusted}); core.TrustsScope() {
 			scope += " (trusted)"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", match, key, scope,
-			spell(cmp.Or(guard.Policy.Retention, defaults.Retention)), cmp.Or(guard.Policy.OnFailure, defaults.OnFailure))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", match, spellStrategy(&guard), scope,
+			spell(cmp.Or(policy.Retention, defaults.Retention)), cmp.Or(policy.OnFailure, defaults.OnFailure))
 	}
 	return table.Flush()
+}
+
+func spellStrategy(guard *idemhttp.Options) string {
+	words := slices.Concat([]string{string(cmp.Or(guard.Strategy, idemhttp.StrategyKey)), string(guard.Webhook.Sender)}, guard.ID)
+	switch {
+	case words[0] == string(idemhttp.StrategyKey) && guard.Required:
+		words = append(words, "(required)")
+	case words[0] == string(idemhttp.StrategyKey):
+		words = append(words, "(optional)")
+	case guard.Webhook.VerifyUpstream:
+		words = append(words, "(verified upstream)")
+	}
+	return strings.Join(slices.DeleteFunc(words, func(word string) bool { return word == "" }), " ")
 }
 
 func spell(duration time.Duration) string {

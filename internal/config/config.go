@@ -16,6 +16,7 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemhttp"
+	"github.com/idem/idem/internal/httpcore"
 	"github.com/idem/idem/internal/storeurl"
 )
 
@@ -51,7 +52,6 @@ type Config struct {
 // Route says how the requests that match a pattern are treated.
 type Route struct {
 	Match string
-	Off   bool
 	Guard idemhttp.Options
 }
 
@@ -98,7 +98,7 @@ func (o origin) wrap(err error) error {
 
 func (o origin) errorf(format string, args ...any) error { return o.wrap(fmt.Errorf(format, args...)) }
 
-// Load reads and checks the settings. It opens no file but the YAML one.
+// Load reads and checks the settings. It opens no file but the YAML one and those of public keys.
 func Load(input Input) (*Config, error) {
 	c, whole, err := read(input)
 	if err == nil {
@@ -187,10 +187,12 @@ func (c *Config) apply(s Setting, route *Route, texts []string, from origin) err
 	if err := s.route(route, texts); err != nil {
 		return from.wrap(err)
 	}
-	// Checked after each setting, so that the error names the one at fault. Trust has to wait for its scope.
-	options := route.Guard
-	options.ScopeTrusted = false
-	return from.wrap(options.Validate())
+	// Checked after each setting, so that the error names the one at fault. How they go together has to wait.
+	err := route.Guard.Validate()
+	if _, early := errors.AsType[httpcore.Mismatch](err); early {
+		return nil
+	}
+	return from.wrap(err)
 }
 
 // complete fills in what follows from other settings, and checks them against each other.
@@ -223,29 +225,8 @@ func (c *Config) complete(whole origin) error {
 		// A sidecar wants the public name. A service elsewhere answers only to its own.
 		c.PreserveHost = c.Upstream.Scheme == "http"
 	}
-	return c.completeRoutes()
+	return c.completeRoutes(whole)
 }
-
-func (c *Config) completeRoutes() error {
-	scoped, longest := false, time.Duration(0)
-	for _, route := range c.AllRoutes() {
-		longest = max(longest, cmp.Or(route.Guard.Policy.Timeout, idem.DefaultPolicy().Timeout))
-		scoped = scoped || len(route.Guard.ScopeFrom) > 0
-	}
-	if c.Defaults.Guard.ScopeTrusted && !scoped {
-		return c.origins["scope_trusted"].wrap(errTrustWithoutScope)
-	}
-	if len(c.Routes) == 0 && checkWildcards(c.Defaults) != nil {
-		return c.origins["scope"].errorf("a path: source needs a route whose pattern has that wildcard")
-	}
-	for _, route := range c.AllRoutes() {
-		route.Guard.ScopeTrusted = route.Guard.ScopeTrusted && len(route.Guard.ScopeFrom) > 0
-	}
-	c.ShutdownTimeout = cmp.Or(c.ShutdownTimeout, longest+10*time.Second)
-	return nil
-}
-
-var errTrustWithoutScope = errors.New("there is no scope to trust: name its source, such as header:X-Account-Id")
 
 // AllRoutes returns the defaults and then the routes.
 func (c *Config) AllRoutes() []*Route {

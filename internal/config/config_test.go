@@ -158,7 +158,7 @@ func TestFaultInTheFileNamesItsLineAndCause(t *testing.T) {
 		route + "scope: header: X-Account":          "4: ",
 		route + "scope: path:id":                    `3: match: the scope is path:id, but "POST /a" has no {id}`,
 		route + "scope_trusted: true":               "4: scope_trusted: there is no scope to trust",
-		route + "strategy: magic":                   `4: strategy: "magic" is not one of: key, off`,
+		route + "strategy: magic":                   `4: strategy: "magic" is not one of: digest, key, off`,
 		route + "store: 'memory:'":                  "4: store: this setting is for the whole gateway",
 		route + "outcome: {from: code, release: 1}": `4: outcome: "code" is not a place`,
 		route + "outcome: {from: 'json:code'}":      "4: outcome: list the codes",

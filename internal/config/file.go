@@ -11,7 +11,6 @@ import (
 	"github.com/goccy/go-yaml/ast"
 
 	"github.com/idem/idem/idemhttp"
-	"github.com/idem/idem/internal/httpcore"
 )
 
 // load applies the top level of the file, and keeps its routes for later.
@@ -108,17 +107,9 @@ func (f *yamlFile) loadRoute(c *Config, node ast.Node) (route Route, match origi
 		return route, match, err
 	}
 	route = c.Defaults
-	var trust *field
-	for i, from := range fields {
-		if from.name == "scope_trusted" {
-			trust = &fields[i]
-		}
-		// Trust in the default scope says nothing about another.
-		if from.name == "scope" && trust == nil && len(c.Defaults.Guard.ScopeFrom) > 0 {
-			route.Guard.ScopeTrusted = false
-		}
-		if from.name == "match" {
-			match = from.origin
+	given := map[string]origin{}
+	for _, from := range fields {
+		if given[from.name] = from.origin; from.name == "match" {
 			route.Match, err = f.pattern(from)
 		} else {
 			err = f.apply(c, &route, from)
@@ -127,13 +118,10 @@ func (f *yamlFile) loadRoute(c *Config, node ast.Node) (route Route, match origi
 			return route, match, err
 		}
 	}
-	switch {
-	case route.Match == "":
+	if route.Match == "" {
 		return route, match, f.at(node).errorf("this route has no match, such as match: POST /payments")
-	case trust != nil && route.Guard.ScopeTrusted && len(route.Guard.ScopeFrom) == 0:
-		return route, match, trust.wrap(errTrustWithoutScope)
 	}
-	return route, match, match.wrap(checkWildcards(route))
+	return route, given["match"], c.completeRoute(&route, given)
 }
 
 // ServeMux takes these for plain text, or "POST/a" and "POST api/a" for hosts, so the route would silently match nothing.
@@ -178,16 +166,4 @@ func conflict(pattern string, earlier []Route) error {
 		}
 	}
 	return fmt.Errorf("%q and %q both match some requests, and neither is more specific: change one", pattern, rival)
-}
-
-// checkWildcards finds a scope that could never be read, which would refuse every request.
-func checkWildcards(route Route) error {
-	sources, _ := httpcore.ParseSources(route.Guard.ScopeFrom) // checked when it was set
-	for _, source := range sources {
-		name := source.Name("path")
-		if name != "" && !route.Off && !strings.Contains(route.Match, "{"+name+"}") && !strings.Contains(route.Match, "{"+name+"...}") {
-			return fmt.Errorf("the scope is %s, but %q has no {%s}", source, route.Match, name)
-		}
-	}
-	return nil
 }

@@ -9,7 +9,10 @@ import (
 	"time"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/idemhttp"
+	"github.com/idem/idem/internal/httpcore"
 	"github.com/idem/idem/internal/storeurl"
+	"github.com/idem/idem/internal/webhook"
 )
 
 // Setting is one thing to configure. Its flag, variable and field all come from here.
@@ -21,6 +24,8 @@ type Setting struct {
 	Secret bool
 
 	flag string
+	// only lists the strategies that use it, where setting it for another would mislead.
+	only []idemhttp.Strategy
 	// One of these two is set. Only a list can have other than one text.
 	gateway func(*Config, []string) error
 	route   func(*Route, []string) error
@@ -68,6 +73,8 @@ func many[T, V any](parse func(string) (V, error), field func(*T) *[]V) func(*T,
 	}
 }
 
+var forWebhooks = []idemhttp.Strategy{idemhttp.StrategyWebhook}
+
 var settings = []Setting{
 	{Name: "upstream", Type: "url", Usage: "the API to protect, such as http://127.0.0.1:3000",
 		gateway: one(parseUpstream, func(c *Config) **url.URL { return &c.Upstream })},
@@ -99,8 +106,8 @@ var settings = []Setting{
 			func(r *Route) *idem.OnFailure { return &r.Guard.Policy.OnFailure })},
 	{Name: "keep_unknown", Type: "duration", Usage: "how long an unknown outcome blocks its key, or forever (default 30d)",
 		route: one(parseDurationOrForever, func(r *Route) *time.Duration { return &r.Guard.Policy.KeepUnknown })},
-	{Name: "strategy", Type: "key|off", Usage: "how a repeat is recognised (default key)",
-		route: one(choice(map[string]bool{"key": false, "off": true}), func(r *Route) *bool { return &r.Off })},
+	{Name: "strategy", Type: "name", Usage: "how a repeat is recognised: key, token, digest, resource, webhook or off (default key)",
+		route: one(oneOf[idemhttp.Strategy](httpcore.Strategies()), func(r *Route) *idemhttp.Strategy { return &r.Guard.Strategy })},
 	{Name: "key_header", Type: "name", Usage: "the header that carries the key (default Idempotency-Key)",
 		route: one(parseText, func(r *Route) *string { return &r.Guard.KeyHeader })},
 	{Name: "credentials", Type: listType, Usage: "sources that a repeat must share with the first request (default the usual ones)",
@@ -111,8 +118,12 @@ var settings = []Setting{
 		route: one(choice(map[string]bool{"meaning": false, "bytes": true}), func(r *Route) *bool { return &r.Guard.CompareBytes })},
 	{Name: "ignore", Type: listType, Usage: "fields that may differ between repeats, such as json:sent_at",
 		route: many(parseText, func(r *Route) *[]string { return &r.Guard.Ignore })},
-	{Name: "on_duplicate", Type: "replay|reject", Usage: "what a repeat gets (default replay)",
-		route: one(choice(map[string]bool{"replay": false, "reject": true}), func(r *Route) *bool { return &r.Guard.RejectDuplicates })},
+	{Name: "on_duplicate", Type: "replay|reject", Usage: "what a repeat gets (default replay, and reject for a digest)",
+		route: func(r *Route, texts []string) (err error) {
+			r.Guard.RejectDuplicates, err = choice(map[string]bool{"replay": false, "reject": true})(texts[0])
+			r.Guard.ReplayDuplicates = !r.Guard.RejectDuplicates
+			return err
+		}},
 	{Name: "store_cookies", Type: BoolType, Usage: "replay Set-Cookie too",
 		route: one(parseBool, func(r *Route) *bool { return &r.Guard.StoreCookies })},
 	{Name: "in_progress_status", Type: "number", Usage: "the status of the in-progress refusal (default 409)",
@@ -123,6 +134,35 @@ var settings = []Setting{
 		route: one(parseSize, func(r *Route) *int64 { return &r.Guard.MaxResponseBytes })},
 	{Name: "body_timeout", Type: "duration", Usage: "how long a protected request's body may take to arrive (default 60s)",
 		route: one(parseDuration, func(r *Route) *time.Duration { return &r.Guard.BodyTimeout })},
+
+	{Name: "id", Type: listType, Usage: "sources of a resource's or an event's id, such as json:order_id",
+		only:  []idemhttp.Strategy{idemhttp.StrategyResource, idemhttp.StrategyWebhook},
+		route: many(parseText, func(r *Route) *[]string { return &r.Guard.ID })},
+	{Name: "token_lifetime", Type: "duration", Usage: "how soon a token must first be used (default 10m)", only: []idemhttp.Strategy{idemhttp.StrategyToken},
+		route: one(parseDuration, func(r *Route) *time.Duration { return &r.Guard.TokenLifetime })},
+	{Name: "sender", Type: "name", Usage: "whose webhooks these are, such as stripe", only: forWebhooks,
+		route: one(oneOf[idemhttp.Sender](webhook.Names()), func(r *Route) *idemhttp.Sender { return &r.Guard.Webhook.Sender })},
+	{Name: "secret", Type: listType, Secret: true, only: forWebhooks,
+		route: many(parseText, func(r *Route) *[]string { return &r.Guard.Webhook.Secrets })},
+	{Name: "public_key", Type: listType, Usage: "the webhook sender's public keys, or their files", only: forWebhooks,
+		route: many(parsePublicKey, func(r *Route) *[]string { return &r.Guard.Webhook.PublicKeys })},
+	{Name: "verify", Type: "signature|upstream", Usage: "who verifies a webhook (default signature: the gateway)", only: forWebhooks,
+		route: one(choice(map[string]bool{"signature": false, "upstream": true}), func(r *Route) *bool { return &r.Guard.Webhook.VerifyUpstream })},
+	{Name: "tolerance", Type: "duration", Usage: "how far a webhook's signed timestamp may be from now (default 5m)", only: forWebhooks,
+		route: one(parseDuration, func(r *Route) *time.Duration { return &r.Guard.Webhook.Tolerance })},
+
+	{Name: "jwks_url", Type: "url", Usage: "the keys that verify the JWT behind a jwt: source",
+		route: one(parseText, func(r *Route) *string { return &r.Guard.JWT.KeySetURL })},
+	{Name: "jwt_public_key", Type: listType, Usage: "public keys that verify it, or their files",
+		route: many(parsePublicKey, func(r *Route) *[]string { return &r.Guard.JWT.PublicKeys })},
+	{Name: "jwt_secret", Type: listType, Secret: true,
+		route: many(parseText, func(r *Route) *[]string { return &r.Guard.JWT.Secrets })},
+	{Name: "jwt_issuer", Type: "name", Usage: "the issuer that a JWT must name",
+		route: one(parseText, func(r *Route) *string { return &r.Guard.JWT.Issuer })},
+	{Name: "jwt_audience", Type: listType, Usage: "this service's names, one of which must be a JWT's audience",
+		route: many(parseText, func(r *Route) *[]string { return &r.Guard.JWT.Audience })},
+	{Name: "jwt_from", Type: "source", Usage: "the header or cookie that holds the JWT (default header:Authorization)",
+		route: one(parseText, func(r *Route) *string { return &r.Guard.JWT.From })},
 
 	{Name: "tls_cert", Type: "file", Usage: "serve HTTPS with this PEM certificate chain",
 		gateway: one(parseText, func(c *Config) *string { return &c.TLSCert })},

@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"net/url"
+	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemhttp"
+	"github.com/idem/idem/internal/pubkey"
 )
 
 func parseText(text string) (string, error) { return text, nil }
@@ -31,6 +33,27 @@ func choice[V any](options map[string]V) func(string) (V, error) {
 		}
 		return value, nil
 	}
+}
+
+func oneOf[V, N ~string](names []N) func(string) (V, error) {
+	options := map[string]V{}
+	for _, name := range names {
+		options[string(name)] = V(name)
+	}
+	return choice(options)
+}
+
+// parsePublicKey takes a key, or the name of its file. It does not repeat a name that may be a misplaced secret.
+func parsePublicKey(text string) (string, error) {
+	if !pubkey.IsKey(text) {
+		content, err := os.ReadFile(text)
+		if err != nil {
+			return "", fmt.Errorf("this is not a public key, and cannot be read as the file of one: %w", errors.Unwrap(err))
+		}
+		text = string(content)
+	}
+	_, err := pubkey.Parse(text)
+	return text, err
 }
 
 func notEmpty(set func(*Route, []string) error) func(*Route, []string) error {

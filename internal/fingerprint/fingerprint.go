@@ -50,6 +50,9 @@ type Request struct {
 	ContentType  string
 	Compressed   bool
 	Body         Body
+
+	// Found is filled in by Sum.
+	Found Found
 }
 
 // Rules are the options of a fingerprint.
@@ -58,22 +61,27 @@ type Rules struct {
 	Bytes bool
 	// IgnoreJSON holds dotted paths, and the others names.
 	IgnoreJSON, IgnoreForm, IgnoreQuery []string
+	// PickJSON and PickForm name the values to be found on the way, which spares parsing the body again.
+	PickJSON, PickForm []string
 }
 
 // Fingerprinter applies one set of rules. It is safe for concurrent use.
 type Fingerprinter struct {
-	rules   Rules
-	ignored *selector
+	rules    Rules
+	selected *selector
 }
 
 // New returns a Fingerprinter.
 func New(rules Rules) *Fingerprinter {
 	f := &Fingerprinter{rules: rules}
+	if len(rules.IgnoreJSON)+len(rules.PickJSON) > 0 {
+		f.selected = &selector{}
+	}
 	for _, path := range rules.IgnoreJSON {
-		if f.ignored == nil {
-			f.ignored = &selector{}
-		}
-		f.ignored.add(path).ignore = true
+		f.selected.add(path).ignore = true
+	}
+	for _, path := range rules.PickJSON {
+		f.selected.add(path).pick = path
 	}
 	return f
 }
@@ -91,29 +99,34 @@ func (f *Fingerprinter) Sum(req *Request) (Sum, error) {
 	s := newScanner()
 	defer s.release()
 	s.out = wire.Append(wire.Append(wire.Append(s.out, req.Method), normalHost(req.Host)), normalPath(req.Path))
-	if f.rules.Bytes || req.Query == "" || !s.appendForm(Body{Bytes: []byte(req.Query)}, f.rules.IgnoreQuery) {
+	if f.rules.Bytes || req.Query == "" || !s.appendForm(Body{Bytes: []byte(req.Query)}, f.rules.IgnoreQuery, nil) {
 		s.out = wire.Append(append(s.out, asBytes), req.Query)
 	}
-	if !f.rules.Bytes && !req.Compressed && f.appendBody(s, req) {
-		return sha256.Sum256(s.out), nil
+	if !f.rules.Bytes && !req.Compressed {
+		if kind, parsed := f.appendBody(s, req); parsed {
+			req.Found = Found{kind, s.picked}
+			return sha256.Sum256(s.out), nil
+		}
 	}
+	req.Found = Found{}
 	return s.sumWithBytes(req.Body)
 }
 
 // appendBody adds the canonical body, or nothing.
-func (f *Fingerprinter) appendBody(s *scanner, req *Request) bool {
+func (f *Fingerprinter) appendBody(s *scanner, req *Request) (kind byte, parsed bool) {
 	if req.Body.Len() == 0 {
-		return false
+		return asBytes, false
 	}
-	switch kind, boundary := classify(req.ContentType); kind {
+	kind, boundary := classify(req.ContentType)
+	switch kind {
 	case asJSON:
-		return s.appendJSON(req.Body, f.ignored)
+		parsed = s.appendJSON(req.Body, f.selected)
 	case asForm:
-		return s.appendForm(req.Body, f.rules.IgnoreForm)
+		parsed = s.appendForm(req.Body, f.rules.IgnoreForm, f.rules.PickForm)
 	case asMultipart:
-		return s.appendMultipart(req.Body, boundary, f.rules.IgnoreForm)
+		parsed = s.appendMultipart(req.Body, boundary, f.rules.IgnoreForm, f.rules.PickForm)
 	}
-	return false
+	return kind, parsed
 }
 
 func (s *scanner) sumWithBytes(body Body) (sum Sum, err error) {
@@ -140,11 +153,15 @@ func OfJSON(text []byte) Sum {
 	return sum
 }
 
+const formType = "application/x-www-form-urlencoded"
+
 // classify says how a body of this type is read.
 func classify(contentType string) (kind byte, boundary string) {
 	switch contentType {
 	case "application/json", "application/json; charset=utf-8":
 		return asJSON, ""
+	case formType:
+		return asForm, ""
 	case "":
 		return asBytes, ""
 	}
@@ -152,7 +169,7 @@ func classify(contentType string) (kind byte, boundary string) {
 	switch {
 	case err != nil:
 		return asBytes, ""
-	case mediaType == "application/x-www-form-urlencoded":
+	case mediaType == formType:
 		return asForm, ""
 	case strings.HasPrefix(mediaType, "multipart/") && params["boundary"] != "":
 		return asMultipart, params["boundary"]

@@ -16,21 +16,24 @@ import (
 // value. A part of a multipart body has the hash of its headers between the two.
 
 // appendForm adds the hash of a URL-encoded form or query, or nothing.
-func (s *scanner) appendForm(body Body, ignored []string) bool {
+func (s *scanner) appendForm(body Body, ignored, wanted []string) bool {
 	start := len(s.out)
-	return s.closeForm(start, asForm, s.readForm(body), ignored)
+	return s.closeForm(start, asForm, s.readForm(body), ignored, wanted)
 }
 
 // appendMultipart adds the hash of a multipart body, or nothing.
-func (s *scanner) appendMultipart(body Body, boundary string, ignored []string) bool {
+func (s *scanner) appendMultipart(body Body, boundary string, ignored, wanted []string) bool {
 	start := len(s.out)
-	return s.closeForm(start, asMultipart, s.readMultipart(body, boundary), ignored)
+	return s.closeForm(start, asMultipart, s.readMultipart(body, boundary), ignored, wanted)
 }
 
-func (s *scanner) closeForm(start int, kind byte, parsed bool, ignored []string) bool {
+func (s *scanner) closeForm(start int, kind byte, parsed bool, ignored, wanted []string) bool {
 	if !parsed {
 		s.out = s.out[:start]
 		return false
+	}
+	for _, name := range wanted {
+		s.pickField(kind, name)
 	}
 	fields := slices.DeleteFunc(s.members, func(m member) bool {
 		return slices.ContainsFunc(ignored, func(name string) bool { return name == string(s.fieldName(m)) })

@@ -13,6 +13,7 @@ import (
 
 const (
 	endOfText     = 0xFF // never part of valid UTF-8
+	halfPair      = 0xFD // nor is this
 	byteOrderMark = "\xEF\xBB\xBF"
 	maxNameSize   = 64 << 10
 	smallObject   = 32 // members
@@ -20,8 +21,20 @@ const (
 
 // selector is a tree of the dotted paths to ignore or pick. Arrays are looked through.
 type selector struct {
-	children     map[string]*selector
-	ignore, pick bool
+	children map[string]*selector
+	names    [][]byte // of the children
+	ignore   bool
+	pick     string // the whole path, where one to pick ends
+}
+
+// hasTwin reports whether some parsers would take name for that of a child.
+func (n *selector) hasTwin(name []byte) bool {
+	for _, child := range n.names {
+		if bytes.EqualFold(child, name) {
+			return true
+		}
+	}
+	return false
 }
 
 func (n *selector) add(path string) *selector {
@@ -30,7 +43,7 @@ func (n *selector) add(path string) *selector {
 			n.children = map[string]*selector{}
 		}
 		if n.children[name] == nil {
-			n.children[name] = &selector{}
+			n.children[name], n.names = &selector{}, append(n.names, []byte(name))
 		}
 		n = n.children[name]
 	}
@@ -90,8 +103,8 @@ func (s *scanner) value(selected *selector, depth int) bool {
 	default:
 		ok = s.literal()
 	}
-	if ok && selected != nil && selected.pick {
-		s.pickJSON(s.out[start:])
+	if ok && selected != nil && selected.pick != "" {
+		s.pickJSON(selected.pick, s.out[start:])
 	}
 	return ok
 }
@@ -140,7 +153,9 @@ func (s *scanner) object(selected *selector, depth int) bool {
 		key := sortKey(name)
 		var child *selector
 		if selected != nil {
-			child = selected.children[string(name)]
+			if child = selected.children[string(name)]; child == nil && s.skimming && selected.hasTwin(name) {
+				return false
+			}
 		}
 		if !s.at(':') && s.peek() != ':' {
 			return false
@@ -149,7 +164,7 @@ func (s *scanner) object(selected *selector, depth int) bool {
 		if !s.value(child, depth) {
 			return false
 		}
-		if child != nil && child.ignore {
+		if child != nil && child.ignore || s.skimming {
 			s.out = s.out[:at]
 		} else if s.members = append(s.members, member{key, uint32(at), uint32(len(s.out))}); s.large() && !s.withinLimits() {
 			return false

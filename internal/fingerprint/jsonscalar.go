@@ -67,13 +67,18 @@ func (s *scanner) longText(isValue bool) bool {
 			return true
 		case '\\':
 			r, size := unescape(text)
-			if size == 0 {
+			switch {
+			case size > 0:
+				s.out = utf8.AppendRune(s.out, r)
+			case s.skimming && codeUnit(text) >= 0:
+				size = len(`\ud83d`)
+				s.out = append(append(s.out, halfPair), text[:size]...)
+			default:
 				return false
 			}
-			s.out = utf8.AppendRune(s.out, r)
 			s.pos += size
 		default:
-			n := plainRun(text[:min(len(text), windowSize)])
+			n := plainRun(text[:min(len(text), windowSize)], s.skimming)
 			if n == 0 {
 				return false
 			}
@@ -89,8 +94,8 @@ func (s *scanner) longText(isValue bool) bool {
 }
 
 // plainRun returns the length of the leading text that stands for itself, or 0
-// if that is not valid UTF-8.
-func plainRun(text []byte) int {
+// if that has to be valid UTF-8 and is not.
+func plainRun(text []byte, anyBytes bool) int {
 	n, seen := 0, uint64(0)
 	for ; n+8 <= len(text); n += 8 {
 		word := binary.LittleEndian.Uint64(text[n:])
@@ -102,7 +107,7 @@ func plainRun(text []byte) int {
 	for ; n < len(text) && text[n] >= ' ' && text[n] != '"' && text[n] != '\\'; n++ {
 		seen |= uint64(text[n])
 	}
-	if seen&highBits == 0 {
+	if seen&highBits == 0 || anyBytes {
 		return n
 	}
 	if n == len(text) { // the window may end inside a character

@@ -35,7 +35,9 @@ type scanner struct {
 
 	out     []byte
 	members []member // of every object or form that is still open
-	picked  []string
+	picked  []picked
+	// skimming is for picking values alone. It lets pass what only a canonical form must refuse.
+	skimming bool
 
 	window   []byte
 	sorted   []byte
@@ -58,7 +60,7 @@ func newScanner() *scanner {
 }
 
 func (s *scanner) release() {
-	s.in, s.source, s.picked = nil, nil, nil
+	s.in, s.source, s.picked, s.skimming = nil, nil, nil, false
 	scanners.Put(s)
 }
 

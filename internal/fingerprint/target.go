@@ -1,6 +1,7 @@
 package fingerprint
 
 import (
+	"path"
 	"strconv"
 	"strings"
 )
@@ -12,6 +13,9 @@ func normalHost(host string) string {
 	}
 	return strings.ToLower(host)
 }
+
+// CleanPath returns one spelling for all the paths that a server may take for the same.
+func CleanPath(escaped string) string { return path.Clean(normalPath(escaped)) }
 
 // normalPath applies the escaping rules of RFC 3986, section 6.2.2. Slashes and
 // dot segments stay, since servers disagree about them.

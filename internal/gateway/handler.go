@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/idem/idem/idemhttp"
-	"github.com/idem/idem/internal/config"
 	"github.com/idem/idem/internal/httpcore"
 )
 
@@ -15,32 +14,40 @@ import (
 // guard for each, and the proxy.
 func (g *Gateway) handler() (http.Handler, error) {
 	c := g.config
-	defaults, err := idemhttp.New(g.engine, c.Defaults.Guard)
+	// Routes have inherited what they should, so their guards derive from one with no options.
+	base, err := idemhttp.New(g.engine, idemhttp.Options{Buffers: c.Defaults.Guard.Buffers})
 	if err != nil {
 		return nil, err
 	}
-	g.proxy.refuse = defaults.Refuse
+	g.proxy.refuse = base.Refuse
 
 	var keyHeaders []string
 	routes := &router{mux: http.NewServeMux()}
-	for _, route := range c.AllRoutes() {
-		handler, err := g.routeHandler(defaults, route)
+	for _, settings := range c.AllRoutes() {
+		guard, err := base.With(func(options *idemhttp.Options) { *options = settings.Guard })
 		if err != nil {
 			return nil, err
 		}
-		routes.add(route.Match, handler)
-		keyHeaders = append(keyHeaders, cmp.Or(route.Guard.KeyHeader, httpcore.DefaultKeyHeader))
+		r := &route{Handler: guard.Wrap(g.proxy), guard: guard, takesTokens: settings.Guard.Strategy == idemhttp.StrategyToken}
+		if settings.Guard.Strategy == idemhttp.StrategyOff {
+			r.Handler = g.proxy
+		}
+		routes.add(settings.Match, r)
+		if keyHeaders = append(keyHeaders, cmp.Or(settings.Guard.KeyHeader, httpcore.DefaultKeyHeader)); r.takesTokens {
+			keyHeaders = append(keyHeaders, idemhttp.TokenHeader)
+		}
 	}
 
-	health := g.healthHandler(defaults)
+	g.health = g.healthHandler(base)
+	own := g.healthHandler(base)
+	own.HandleFunc("POST "+ownPrefix+"tokens", routes.issueToken)
 	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if strings.HasPrefix(r.URL.Path, ownPrefix) {
-			health.ServeHTTP(w, r)
+			own.ServeHTTP(w, r)
 		} else {
-			routes.ServeHTTP(w, r)
+			routes.find(r).ServeHTTP(w, r)
 		}
 	})
-	g.health = health
 	if len(c.CORSOrigins) == 0 {
 		return handler, nil
 	}
@@ -50,15 +57,4 @@ func (g *Gateway) handler() (http.Handler, error) {
 		return nil, err
 	}
 	return cors(handler), nil
-}
-
-func (g *Gateway) routeHandler(defaults *idemhttp.Guard, route *config.Route) (http.Handler, error) {
-	if route.Off {
-		return g.proxy, nil
-	}
-	guard, err := defaults.With(func(options *idemhttp.Options) { *options = route.Guard })
-	if err != nil {
-		return nil, err
-	}
-	return guard.Wrap(g.proxy), nil
 }

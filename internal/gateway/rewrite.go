@@ -101,7 +101,10 @@ func vouchedHeaders(c *config.Config) (names []string) {
 	for _, route := range c.AllRoutes() {
 		guard := &route.Guard
 		names = append(names, http.CanonicalHeaderKey(cmp.Or(guard.KeyHeader, httpcore.DefaultKeyHeader)))
-		sources, _ := httpcore.ParseSources(slices.Concat(guard.ScopeFrom, guard.Credentials, httpcore.DefaultCredentials())) // checked by config
+		if from, _ := httpcore.ParseSource(guard.JWT.From); from.Name("header") != "" {
+			names = append(names, from.Name("header"))
+		}
+		sources, _ := httpcore.ParseSources(slices.Concat(guard.ScopeFrom, guard.Credentials, guard.ID, httpcore.DefaultCredentials())) // checked by config
 		for _, source := range sources {
 			if name := source.Name("header"); name != "" && name != "Proxy-Authorization" {
 				names = append(names, name)

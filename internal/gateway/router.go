@@ -1,10 +1,13 @@
 package gateway
 
 import (
+	"cmp"
 	"net/http"
 	"net/url"
 	"path"
 	"strings"
+
+	"github.com/idem/idem/idemhttp"
 )
 
 // router matches with a ServeMux, but never lets it answer: its redirects, 404s
@@ -12,13 +15,19 @@ import (
 type router struct {
 	mux      *http.ServeMux
 	routed   bool
-	fallback http.Handler
+	fallback *route
+}
+
+type route struct {
+	http.Handler
+	guard       *idemhttp.Guard
+	takesTokens bool
 }
 
 // match stands in for the response writer while the mux chooses.
 type match struct {
-	handler http.Handler
-	header  http.Header
+	route  *route
+	header http.Header
 }
 
 func (m *match) Header() http.Header {
@@ -31,36 +40,34 @@ func (*match) WriteHeader(int)                {}
 func (*match) Write(part []byte) (int, error) { return len(part), nil }
 
 // add takes the empty pattern for the requests that match no other.
-func (rt *router) add(pattern string, handler http.Handler) {
+func (rt *router) add(pattern string, r *route) {
 	if pattern == "" {
-		rt.fallback = handler
+		rt.fallback = r
 		return
 	}
 	rt.routed = true
 	rt.mux.HandleFunc(pattern, func(w http.ResponseWriter, _ *http.Request) {
 		if m, ok := w.(*match); ok {
-			m.handler = handler
+			m.route = r
 		}
 	})
 }
 
-func (rt *router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+// find also sets the request's path values.
+func (rt *router) find(r *http.Request) *route {
 	if !rt.routed {
-		rt.fallback.ServeHTTP(w, r)
-		return
+		return rt.fallback
 	}
 	m, target := &match{}, r.URL
 	r.URL = cleaned(target, false)
-	rt.mux.ServeHTTP(m, r) // also sets the request's path values
+	rt.mux.ServeHTTP(m, r)
 	// Where the mux would redirect, and where upstreams overlook a trailing slash, the route must still apply.
-	if m.handler == nil {
+	if m.route == nil {
 		r.URL = cleaned(target, true)
 		rt.mux.ServeHTTP(m, r)
 	}
-	if r.URL = target; m.handler == nil {
-		m.handler = rt.fallback
-	}
-	m.handler.ServeHTTP(w, r)
+	r.URL = target
+	return cmp.Or(m.route, rt.fallback)
 }
 
 // cleaned lets //payments and /x/../payments meet the route that most upstreams will give them.

@@ -11,14 +11,17 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"net/http"
 	"slices"
-	"strings"
+	"sync"
 	"time"
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/budget"
+	"github.com/idem/idem/internal/cached"
 	"github.com/idem/idem/internal/fingerprint"
+	"github.com/idem/idem/internal/jwtauth"
+	"github.com/idem/idem/internal/mac"
+	"github.com/idem/idem/internal/webhook"
 )
 
 // Request is the view of a request that the core works on.
@@ -33,6 +36,8 @@ type Request interface {
 	// OfferHeaders offers every header of the request.
 	OfferHeaders(to *Headers)
 	PathValue(name string) string
+	// Verify is called only if Options.Webhook.VerifyFunc is set.
+	Verify(body []byte) error
 	// ClientCertificate returns the DER form, or nil.
 	ClientCertificate() []byte
 	// Scope is called only if Options.ScopeFunc is set.
@@ -49,36 +54,12 @@ type Filler interface {
 // The headers that idem reads and writes.
 const (
 	DefaultKeyHeader  = "Idempotency-Key"
+	TokenHeader       = "Idempotent-Token"
 	ReplayedHeader    = "Idempotent-Replayed"
 	ReleaseHeader     = "Idempotency-Release"
 	ErrorHeader       = "Idempotency-Error"
 	ShouldRetryHeader = "X-Should-Retry"
 )
-
-// Options are those of package idemhttp, which documents them.
-type Options struct {
-	KeyHeader        string
-	Required         bool
-	ScopeFunc        bool
-	ScopeFrom        []string
-	ScopeTrusted     bool
-	Credentials      []string
-	Labels           []string
-	Ignore           []string
-	CompareBytes     bool
-	RejectDuplicates bool
-	StoreCookies     bool
-	InProgressStatus int
-	MaxRequestBytes  int64
-	MaxResponseBytes int64
-	BodyTimeout      time.Duration
-	Policy           idem.Policy
-	Outcome          func(Response) Outcome
-	Recover          idem.RecoverFunc[Response]
-}
-
-// maxResponseLimit keeps a stored response within what every store takes in one value.
-const maxResponseLimit = 64 << 20
 
 // Shared is what the routes of one service have in common.
 type Shared struct {
@@ -88,6 +69,8 @@ type Shared struct {
 	memory   budget.Budget
 	disk     budget.Budget
 	spoolDir string
+	tokenKey cached.Value[*mac.Key]
+	keySets  sync.Map // from URL to *jwtauth.KeySet
 }
 
 // NewShared takes zero for the default of each limit.
@@ -99,6 +82,7 @@ func NewShared(engine *idem.Engine, maxBufferBytes, maxSpoolBytes int64, spoolDi
 		return nil, errors.New("the buffer and spool limits must not be negative")
 	}
 	s := &Shared{engine: engine, log: engine.Logger(), recent: newRecent(), spoolDir: spoolDir}
+	s.tokenKey.Load, s.tokenKey.Refresh, s.tokenKey.MaxAge = s.loadTokenKey, time.Minute, idem.Forever
 	s.memory.Limit = cmp.Or(maxBufferBytes, 256<<20)
 	s.disk.Limit = cmp.Or(maxSpoolBytes, 4<<30)
 	if spoolDir != "" {
@@ -111,6 +95,16 @@ func NewShared(engine *idem.Engine, maxBufferBytes, maxSpoolBytes int64, spoolDi
 	return s, nil
 }
 
+// keySet lets routes share one copy of an issuer's keys.
+func (s *Shared) keySet(url string) *jwtauth.KeySet {
+	if url == "" {
+		return nil
+	}
+	known, _ := s.keySets.LoadOrStore(url, jwtauth.NewKeySet(url, s.log))
+	set, _ := known.(*jwtauth.KeySet)
+	return set
+}
+
 // Core applies one route's options. It is safe for concurrent use.
 type Core struct {
 	*Shared
@@ -119,36 +113,44 @@ type Core struct {
 	scope         []Source
 	credentials   []Source
 	labels        []Source
+	id            []Source
 	trusted       bool
 	secretScope   bool
+	secretID      bool
 	fingerprinter *fingerprint.Fingerprinter
 	recover       idem.RecoverFunc[[]byte]
 	nonce         [12]byte // keeps its recent requests apart from those of other routes
-}
 
-// DefaultCredentials returns the sources that bind a record to its caller unless others are named.
-func DefaultCredentials() []string {
-	return []string{"header:Authorization", "header:Cookie", "header:X-Api-Key", "header:Api-Key", "header:X-Auth-Token", "tls:client-certificate"}
+	jwt      *jwtauth.Verifier
+	jwtFrom  Source
+	sender   *webhook.Sender
+	verifier *webhook.Verifier // nil where someone else verifies
 }
 
 // New checks the options.
 func New(shared *Shared, options Options) (*Core, error) {
-	options.KeyHeader = http.CanonicalHeaderKey(cmp.Or(options.KeyHeader, DefaultKeyHeader))
-	options.InProgressStatus = cmp.Or(options.InProgressStatus, http.StatusConflict)
-	options.MaxRequestBytes = cmp.Or(options.MaxRequestBytes, 64<<20)
-	options.MaxResponseBytes = cmp.Or(options.MaxResponseBytes, 4<<20)
-	options.BodyTimeout = cmp.Or(options.BodyTimeout, time.Minute)
-	if len(options.Credentials) == 0 {
-		options.Credentials = DefaultCredentials()
-	}
 	if err := options.Validate(); err != nil {
 		return nil, err
 	}
-	c := &Core{Shared: shared, options: options, trusted: options.ScopeFunc || options.ScopeTrusted}
-	// Validate has parsed all of these.
+	options = options.WithDefaults(shared.engine.Policy())
+	c := &Core{Shared: shared, options: options}
+	// Validate has made all of these.
 	c.credentials, _ = ParseSources(options.Credentials)
 	c.scope, _ = ParseSources(options.ScopeFrom)
 	c.labels, _ = ParseSources(options.Labels)
+	c.id, _ = ParseSources(options.ID)
+	c.jwtFrom, _ = ParseSource(options.JWT.From)
+	c.jwt, _ = options.JWT.verifier(shared.keySet(options.JWT.KeySetURL))
+	c.verifier, _ = options.Webhook.verifier()
+	c.sender = webhook.Find(options.Webhook.Sender)
+	rules, _ := options.fingerprintRules()
+	c.fingerprinter = fingerprint.New(rules)
+
+	c.secretScope, c.secretID = slices.ContainsFunc(c.scope, c.isSecret), slices.ContainsFunc(c.id, c.isSecret)
+	c.trusted = options.TrustsScope()
+	if options.Strategy == Token { // a form's cookies change under it
+		c.credentials = slices.DeleteFunc(c.credentials, Source.isCookie)
+	}
 	for _, name := range []string{keyLines: options.KeyHeader, contentTypeLines: "Content-Type", contentEncodingLines: contentEncoding} {
 		c.watched.add(name)
 	}
@@ -157,66 +159,17 @@ func New(shared *Shared, options Options) (*Core, error) {
 			source.watched = c.watched.add(source.name)
 		}
 	}
-	rules, _ := options.fingerprintRules()
-	c.fingerprinter = fingerprint.New(rules)
 	_, _ = rand.Read(c.nonce[:]) // never fails
-	c.secretScope = slices.ContainsFunc(c.scope, c.isSecret)
 	if options.Recover != nil {
 		c.recover = c.askHook
 	}
 	return c, nil
 }
 
-// Validate returns an error that names the first option with an impossible value.
-func (o *Options) Validate() error {
-	switch {
-	case o.KeyHeader != "" && !isToken(o.KeyHeader):
-		return fmt.Errorf("the key header %q is not a header name", o.KeyHeader)
-	case o.InProgressStatus != 0 && (o.InProgressStatus < 400 || o.InProgressStatus > 599):
-		return fmt.Errorf("the in-progress status is %d: it must be from 400 to 599, or clients would take it for an answer", o.InProgressStatus)
-	case o.MaxRequestBytes < 0 || o.BodyTimeout < 0:
-		return errors.New("the request size limit and the body timeout must not be negative")
-	case o.MaxResponseBytes < 0 || o.MaxResponseBytes > maxResponseLimit:
-		return fmt.Errorf("the response size limit is %d bytes: it must be positive and at most 64 MiB", o.MaxResponseBytes)
-	case o.ScopeFunc && len(o.ScopeFrom) > 0:
-		return errors.New("both a scope function and scope sources are set: choose one")
-	case o.ScopeTrusted && !o.ScopeFunc && len(o.ScopeFrom) == 0:
-		return errors.New("the scope is marked as trusted, but there is none: name its source, such as header:X-Account-Id")
-	}
-	if _, err := ParseSources(slices.Concat(o.ScopeFrom, o.Credentials, o.Labels)); err != nil {
-		return err
-	}
-	if _, err := o.fingerprintRules(); err != nil {
-		return err
-	}
-	return o.Policy.Validate()
-}
-
-func (o *Options) fingerprintRules() (fingerprint.Rules, error) {
-	rules := fingerprint.Rules{Bytes: o.CompareBytes}
-	if o.CompareBytes && len(o.Ignore) > 0 {
-		return rules, errors.New("fields cannot be ignored when requests are compared as bytes: choose one")
-	}
-	for _, text := range o.Ignore {
-		source, err := ParseSource(text)
-		switch {
-		case err == nil && source.kind == "json":
-			rules.IgnoreJSON = append(rules.IgnoreJSON, source.name)
-		case err == nil && source.kind == "form":
-			rules.IgnoreForm = append(rules.IgnoreForm, source.name)
-		case err == nil && source.kind == "query":
-			rules.IgnoreQuery = append(rules.IgnoreQuery, source.name)
-		default:
-			return rules, fmt.Errorf("%q is not a field to ignore: write json:PATH, form:NAME or query:NAME", text)
-		}
-	}
-	return rules, nil
-}
-
 // isSecret reports whether a source's values may be stored only as hashes.
 func (c *Core) isSecret(source Source) bool {
 	name := source.String()
-	return source.kind == "cookie" || name == "header:Proxy-Authorization" || slices.Contains(DefaultCredentials(), name) ||
+	return source.kind == "cookie" || name == "header:Proxy-Authorization" || name == c.jwtFrom.String() || slices.Contains(DefaultCredentials(), name) ||
 		slices.ContainsFunc(c.credentials, func(credential Source) bool { return credential.String() == name })
 }
 
@@ -234,10 +187,4 @@ func (c *Core) askHook(ctx context.Context, info idem.Info) ([]byte, idem.Verdic
 	header := response.Header.Clone()
 	header.Del("Content-Length") // it may not be this body's
 	return append(c.appendHead(nil, response.Status, Snapshot(nil, header), nil), response.Body...), verdict, nil
-}
-
-func isToken(text string) bool {
-	return text != "" && !strings.ContainsFunc(text, func(r rune) bool {
-		return r <= ' ' || r > '~' || strings.ContainsRune(`"(),/:;<=>?@[\]{}`, r)
-	})
 }

@@ -1,12 +1,15 @@
 package httpcore
 
 import (
+	"encoding/hex"
 	"errors"
 	"log/slog"
 	"net/http"
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/fingerprint"
+	"github.com/idem/idem/internal/jwtauth"
+	"github.com/idem/idem/internal/webhook"
 )
 
 // Action is what an adapter does with a request.
@@ -38,6 +41,11 @@ type Exchange struct {
 	tag     requestTag
 	result  []byte // of a replay
 
+	// These are worked out when first needed.
+	fingerprinted bool
+	claims        *jwtauth.Claims
+	delivery      webhook.Delivery
+
 	recording
 }
 
@@ -46,20 +54,35 @@ type Exchange struct {
 func (x *Exchange) Protects(core *Core, req Request) bool {
 	x.headers.list, x.headers.found = &core.watched, 0
 	req.OfferHeaders(&x.headers)
-	method := req.Method()
-	mustHaveKey := core.options.Required && (method == http.MethodPost || method == http.MethodPatch)
-	// A key outweighs an upgrade, which the handler is free to ignore.
-	if IsSafe(method) || len(x.headers.get(keyLines)) == 0 && (!mustHaveKey || isUpgrade(req)) {
+	method, strategy := req.Method(), core.options.Strategy
+	if IsSafe(method) || strategy == Off {
 		return false
 	}
-	x.core, x.spool.core, x.req, x.parts.Method = core, core, req, method
+	mustHaveKey := core.options.Required && (method == http.MethodPost || method == http.MethodPatch)
+	// A key outweighs an upgrade, which the handler is free to ignore.
+	if strategy == Key && len(x.headers.get(keyLines)) == 0 && (!mustHaveKey || isUpgrade(req)) {
+		return false
+	}
+	x.attach(core, req, method)
 	return true
+}
+
+func (x *Exchange) attach(core *Core, req Request, method string) {
+	x.core, x.spool.core, x.req, x.parts.Method = core, core, req, method
+	x.parts.Path, x.parts.Query = req.Target()
+	x.parts.Host = req.Host()
+	x.parts.ContentType, x.parts.Compressed = "", len(codings(x.headers.get(contentEncodingLines))) > 0
+	if types := x.headers.get(contentTypeLines); len(types) == 1 { // servers disagree about two
+		x.parts.ContentType = types[0]
+	}
 }
 
 // Begin decides about a protected request. The error goes with Refuse.
 func (x *Exchange) Begin() (Action, error) {
 	c := x.core
-	if err := x.read(); err != nil {
+	if err := x.read(); errors.Is(err, errHandshake) {
+		return Pass, nil
+	} else if err != nil {
 		return Refuse, err
 	}
 	var entry *recentEntry
@@ -96,8 +119,7 @@ func (x *Exchange) Begin() (Action, error) {
 
 func (x *Exchange) repeat(result []byte) (Action, error) {
 	if x.core.options.RejectDuplicates {
-		return Refuse, &idem.Error{Code: idem.ErrDuplicate,
-			Detail: "This request has already been handled, and was not run again. Use a new key only for a new operation."}
+		return Refuse, x.core.errDuplicate()
 	}
 	x.DropBody()
 	x.result = result
@@ -106,39 +128,65 @@ func (x *Exchange) repeat(result []byte) (Action, error) {
 
 // read takes from the request what says whose it is and what it asks.
 func (x *Exchange) read() (err error) {
-	c, req, r, parts := x.core, x.req, &x.request, &x.parts
-	parts.Path, parts.Query = req.Target()
-	if r.Key, err = c.parseKey(x.headers.get(keyLines)); err != nil {
+	c, r := x.core, &x.request
+	r.Policy = c.options.Policy
+	if c.options.Strategy == Key {
+		if r.Key, err = c.parseKey(x.headers.get(keyLines)); err != nil {
+			return err
+		}
+	}
+	if err := x.readBody(); err != nil {
 		return err
 	}
-	if c.memory.Spent() {
-		return errBuffersFull()
+	if c.options.Strategy == Webhook {
+		return x.readDelivery()
 	}
-	if err := req.ReadBody(c.options.BodyTimeout, &x.spool); err != nil {
+	if err := x.readCaller(); err != nil {
 		return err
 	}
-	x.spool.show(&parts.Body)
-	parts.Host = req.Host()
-	parts.ContentType, parts.Compressed = "", len(codings(x.headers.get(contentEncodingLines))) > 0
-	if types := x.headers.get(contentTypeLines); len(types) == 1 { // servers disagree about two
-		parts.ContentType = types[0]
-	}
-	if r.Scope, err = c.scopeOf(req, &parts.Body); err != nil {
-		return err
-	}
-	if !c.trusted {
-		r.Credentials = x.appendCredentials(r.Credentials)
+	switch c.options.Strategy {
+	case Token:
+		return x.readToken()
+	case Resource:
+		return x.readID()
 	}
 	return nil
 }
 
+func (x *Exchange) readBody() error {
+	if x.core.memory.Spent() {
+		return errBuffersFull()
+	}
+	if err := x.req.ReadBody(x.core.options.BodyTimeout, &x.spool); err != nil {
+		return err
+	}
+	x.spool.show(&x.parts.Body)
+	return nil
+}
+
 // describe completes the engine's request.
-func (x *Exchange) describe() (err error) {
+func (x *Exchange) describe() error {
 	c, r := x.core, &x.request
-	r.Strategy, r.Method, r.Path = "key", x.parts.Method, x.parts.Path
-	r.SecretScope, r.TrustedScope, r.Policy, r.Recover = c.secretScope, c.trusted, c.options.Policy, c.recover
-	r.Labels = c.labelsOf(x.req, &x.parts.Body)
-	if r.Fingerprint, err = c.fingerprinter.Sum(&x.parts); err != nil {
+	r.Strategy, r.Method, r.Path = string(c.options.Strategy), x.parts.Method, x.parts.Path
+	r.SecretScope, r.TrustedScope, r.Recover = c.secretScope, c.trusted, c.recover
+	if err := x.fingerprint(); err != nil {
+		return err
+	}
+	if c.options.Strategy == Digest {
+		r.Key = hex.EncodeToString(r.Fingerprint[:])
+	}
+	r.Labels = x.labels()
+	return nil
+}
+
+// fingerprint also finds the values of the body's sources. A sender may change a delivery between retries, so that has none.
+func (x *Exchange) fingerprint() (err error) {
+	if x.fingerprinted {
+		return nil
+	}
+	if x.fingerprinted = true; x.core.options.Strategy == Webhook {
+		x.request.Fingerprint, x.parts.Found = fingerprint.Sum{}, fingerprint.Found{}
+	} else if x.request.Fingerprint, err = x.core.fingerprinter.Sum(&x.parts); err != nil {
 		return x.spool.failed(err)
 	}
 	return nil
@@ -160,7 +208,9 @@ func (x *Exchange) Close() {
 		x.reset(&x.core.memory)
 	}
 	x.Run, x.req, x.result, x.parts.Body = nil, nil, nil, fingerprint.Body{}
-	x.request.Key, x.request.Credentials = "", x.request.Credentials[:0]
+	r := &x.request
+	r.Op, r.Key, r.Credentials, r.IfNew = "", "", r.Credentials[:0], nil
+	x.fingerprinted, x.claims = false, nil
 }
 
 func (x *Exchange) trace(outcome string, status int) {

@@ -30,11 +30,23 @@ const (
 	failed
 )
 
-func (x *Exchange) outcome() Outcome {
+func (x *Exchange) outcome() (outcome Outcome) {
 	if judge := x.core.options.Outcome; judge != nil {
-		if outcome := judge(x.response()); outcome > ByStatus && outcome <= Unknown {
-			return outcome
-		}
+		outcome = judge(x.response())
+	}
+	if outcome <= ByStatus || outcome > Unknown {
+		outcome = x.outcomeByStatus()
+	}
+	if x.core.options.Strategy == Webhook && (outcome == Store || outcome == failed) && !x.acknowledged() {
+		return Release
+	}
+	return outcome
+}
+
+func (x *Exchange) outcomeByStatus() Outcome {
+	// These strategies have no new key to give a corrected request.
+	if x.status/100 == 4 && x.core.options.Strategy != Key {
+		return Release
 	}
 	switch x.status {
 	case http.StatusUnauthorized, http.StatusForbidden, http.StatusRequestTimeout, http.StatusTooEarly, http.StatusTooManyRequests:

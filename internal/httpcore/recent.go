@@ -89,7 +89,7 @@ func (e *recentEntry) store(tag *requestTag, receipt idem.Receipt) {
 // reports false for a request that is not remembered.
 func (x *Exchange) tagRequest() bool {
 	c, r, parts := x.core, &x.request, &x.parts
-	if c.recent == nil || parts.Body.File != nil {
+	if c.recent == nil || parts.Body.File != nil || c.options.Strategy == Webhook { // which has no fingerprint to spare
 		return false
 	}
 	// Behind the body there is usually room for the rest, which saves copying it.

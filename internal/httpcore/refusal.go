@@ -28,7 +28,7 @@ type Refusal struct {
 
 // Refusal says how an error of this exchange is answered.
 func (x *Exchange) Refusal(err error) Refusal {
-	refusal := x.core.Refusal(err)
+	refusal := x.core.Refusal(x.core.reword(err))
 	x.trace(string(refusal.Code), refusal.Status)
 	return refusal
 }
@@ -48,13 +48,15 @@ func (c *Core) Refusal(err error) Refusal {
 
 func (c *Core) status(e *idem.Error) int {
 	switch e.Code {
-	case idem.ErrKeyMissing, idem.ErrKeyInvalid, idem.ErrScopeMissing:
+	case idem.ErrKeyMissing, idem.ErrKeyInvalid, idem.ErrScopeMissing, idem.ErrTokenMissing, idem.ErrTokenInvalid, idem.ErrTokenExpired:
 		return http.StatusBadRequest
 	case idem.ErrBodyIncomplete:
 		if errors.Is(e.Err, os.ErrDeadlineExceeded) {
 			return http.StatusRequestTimeout
 		}
 		return http.StatusBadRequest
+	case idem.ErrSignatureInvalid:
+		return http.StatusUnauthorized
 	case idem.ErrInProgress:
 		return c.options.InProgressStatus
 	case idem.ErrDuplicate, idem.ErrCallerMismatch:

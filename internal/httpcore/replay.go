@@ -32,9 +32,13 @@ func (x *Exchange) Replay(w http.ResponseWriter) error {
 	switch {
 	case !stored.decode(x.result):
 		return idem.RetryLater(idem.ErrStoreUnavailable, "The stored response has a format that this release cannot read. Nothing was run.", nil)
+	case stored.notStored && x.core.options.Strategy == Webhook: // a 410 would make some senders give the endpoint up
 	case stored.notStored:
 		return &idem.Error{Code: idem.ErrResultNotStored, Err: notStored{stored.status, stored.location}, Detail: fmt.Sprintf(
 			"This request was completed with status %d, but its response was too large to keep. Do not send it again: look the result up.", stored.status)}
+	}
+	if stored.status == http.StatusCreated && x.core.options.Strategy == Resource {
+		stored.status = http.StatusOK
 	}
 	// A slow client keeps the result in memory.
 	if size := int64(len(x.result)); size > smallBuffer {

@@ -7,12 +7,16 @@ import (
 	"strings"
 
 	"github.com/idem/idem/internal/fingerprint"
+	"github.com/idem/idem/internal/jwtauth"
+	"github.com/idem/idem/internal/xmlpath"
 )
 
 // Source names a place in a request that a value is taken from.
 type Source struct {
 	kind, name string
 	path       fingerprint.JSONPath
+	element    xmlpath.Path
+	claim      jwtauth.Name
 	watched    int // its number in the watch list, if positive
 }
 
@@ -26,6 +30,10 @@ func ParseSource(text string) (Source, error) {
 		valid, s.name = isToken(s.name), http.CanonicalHeaderKey(s.name)
 	case "json":
 		valid, s.path = !slices.Contains(strings.Split(s.name, "."), ""), fingerprint.NewJSONPath(s.name)
+	case "xml":
+		s.element, valid = xmlpath.Parse(s.name)
+	case "jwt":
+		s.claim = jwtauth.NewName(s.name)
 	case "tls":
 		valid = s.name == "client-certificate"
 	case "query", "cookie", "path", "form":
@@ -33,7 +41,7 @@ func ParseSource(text string) (Source, error) {
 		valid = false
 	}
 	if !valid {
-		return s, fmt.Errorf("%q is not a source: write header:NAME, query:NAME, cookie:NAME, path:NAME, form:NAME, json:a.b or tls:client-certificate", text)
+		return s, fmt.Errorf("%q is not a source: write header:NAME, query:NAME, cookie:NAME, path:NAME, form:NAME, json:a.b, xml:a.b, jwt:CLAIM or tls:client-certificate", text)
 	}
 	return s, nil
 }
@@ -59,30 +67,52 @@ func (s Source) Name(kind string) string {
 	return s.name
 }
 
-func (s *Source) values(req Request, body *fingerprint.Body) []string {
-	switch s.kind {
+func (s Source) isCookie() bool { return s.kind == "cookie" || s.Name("header") == "Cookie" }
+
+func (s Source) isInBody() bool { return s.kind == "form" || s.kind == "json" || s.kind == "xml" }
+
+// values returns a refusal for a source that cannot be trusted or read, but not for one that is absent.
+func (x *Exchange) values(s *Source) ([]string, error) {
+	switch req := x.req; s.kind {
 	case "header":
 		if s.name == "Host" { // which servers keep apart
-			return []string{req.Host()}
+			return []string{req.Host()}, nil
 		}
-		return req.Header(s.name)
+		return req.Header(s.name), nil
 	case "tls":
 		if certificate := req.ClientCertificate(); certificate != nil {
-			return []string{string(certificate)}
+			return []string{string(certificate)}, nil
 		}
-		return nil
+		return nil, nil
 	case "cookie":
-		return cookieValues(req.Header("Cookie"), s.name)
+		return cookieValues(req.Header("Cookie"), s.name), nil
 	case "path":
-		return []string{req.PathValue(s.name)}
+		return []string{req.PathValue(s.name)}, nil
 	case "query":
-		_, query := req.Target()
-		return fingerprint.QueryValues(query, s.name)
-	case "form":
-		return fingerprint.FormValues(*body, first(req.Header("Content-Type")), s.name)
-	default:
-		return s.path.Values(*body)
+		return fingerprint.QueryValues(x.parts.Query, s.name), nil
+	case "jwt":
+		return x.claim(&s.claim)
+	case "xml":
+		return s.element.Values(x.parts.Body.Reader()), nil
 	}
+	return x.bodyValues(s)
+}
+
+// bodyValues parses the body again only where the fingerprint took it as bytes.
+func (x *Exchange) bodyValues(s *Source) ([]string, error) {
+	if err := x.fingerprint(); err != nil {
+		return nil, err
+	}
+	if s.kind == "json" {
+		if values, read := x.parts.Found.JSON(s.name); read {
+			return values, nil
+		}
+		return s.path.Values(x.parts.Body), nil
+	}
+	if values, read := x.parts.Found.Form(s.name); read {
+		return values, nil
+	}
+	return fingerprint.FormValues(x.parts.Body, first(x.req.Header("Content-Type")), s.name), nil
 }
 
 // cookieValues does not use net/http's parser, which drops the values that it

@@ -52,6 +52,7 @@ type spool struct {
 	memory buffer
 	file   *spoolFile
 	size   int64 // of the file
+	whole  buffer
 }
 
 func (s *spool) show(body *fingerprint.Body) {
@@ -60,6 +61,24 @@ func (s *spool) show(body *fingerprint.Body) {
 	} else {
 		body.Bytes = s.memory.data
 	}
+}
+
+// Behind returns the whole body in memory, behind a prefix. It is valid until the next call.
+func (s *spool) Behind(prefix string) ([]byte, error) {
+	if s.file == nil && prefix == "" {
+		return s.memory.data, nil
+	}
+	var body fingerprint.Body
+	s.show(&body)
+	size := len(prefix) + int(body.Len())
+	if s.whole.reset(&s.core.memory); size > cap(s.whole.data) && !s.whole.grow(size, &s.core.memory, s.core.memory.Limit) {
+		return nil, errBuffersFull()
+	}
+	whole := append(s.whole.data, prefix...)[:size]
+	if _, err := io.ReadFull(body.Reader(), whole[len(prefix):]); err != nil {
+		return nil, s.failed(err)
+	}
+	return whole, nil
 }
 
 // Fill implements [Filler].
@@ -180,7 +199,7 @@ func errBuffersFull() *idem.Error {
 
 func errTooLarge(limit int64) *idem.Error {
 	return &idem.Error{Code: idem.ErrBodyTooLarge, Detail: fmt.Sprintf(
-		"The body is larger than the %d bytes that a request with a key may have, and was not run. Send less in one request.", limit)}
+		"The body is larger than the %d bytes that a protected request may have, and was not run. Send less in one request.", limit)}
 }
 
 func errBodyRead(err error) *idem.Error {
@@ -192,5 +211,5 @@ func errBodyRead(err error) *idem.Error {
 		what = "did not arrive in time"
 	}
 	return &idem.Error{Code: idem.ErrBodyIncomplete, Retry: true, Err: err,
-		Detail: "The request body " + what + ", and the request was not run. Send it again with the same key."}
+		Detail: "The request body " + what + ", and the request was not run. Send the same request again."}
 }

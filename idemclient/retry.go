@@ -1,0 +1,85 @@
+package idemclient
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"io"
+	"math/rand/v2"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// judge says whether an attempt is to be followed by another, and after what pause.
+func (t *Transport) judge(r *http.Request, response *http.Response, err error, attempt int) (pause time.Duration, retry bool) {
+	ctx := r.Context()
+	if ctx.Err() != nil || err != nil && !mayPass(err) || err == nil && !invitesRetry(response) {
+		return 0, false
+	}
+	pause = t.backoff(attempt)
+	if err == nil {
+		asked := retryAfter(response.Header.Get("Retry-After"))
+		if asked > cmp.Or(t.MaxRetryAfter, 2*time.Minute) {
+			return 0, false
+		} else if asked > 0 { // never sooner, and not all callers at once
+			pause = max(pause, asked+rand.N(asked/4+1))
+		}
+	}
+	deadline, limited := ctx.Deadline()
+	return pause, !limited || time.Until(deadline) > pause
+}
+
+func (t *Transport) backoff(attempt int) time.Duration {
+	pause, limit := cmp.Or(t.Backoff, 250*time.Millisecond), cmp.Or(t.MaxBackoff, 10*time.Second)
+	for n := 1; n < attempt && pause < limit; n++ {
+		pause *= 2
+	}
+	pause = max(min(pause, limit), 0)
+	return pause - rand.N(pause/2+1)
+}
+
+// mayPass is false for the failures that the next attempt would meet too. Transports
+// report a lost connection in many ways, so it is those that are listed.
+func mayPass(err error) bool {
+	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
+		return false
+	} else if _, notTLS := errors.AsType[tls.RecordHeaderError](err); notTLS {
+		return false
+	} else if lookup, ok := errors.AsType[*net.DNSError](err); ok {
+		return !lookup.IsNotFound
+	} else if _, onTheWire := errors.AsType[net.Error](err); onTheWire || errors.Is(err, io.EOF) {
+		return true
+	}
+	// net/http has no types for what is wrong with a request.
+	text := err.Error()
+	return !strings.HasPrefix(text, "unsupported protocol scheme") && !strings.HasPrefix(text, "net/http: invalid") && !strings.HasPrefix(text, "http: no Host")
+}
+
+func invitesRetry(response *http.Response) bool {
+	header, status := response.Header, response.StatusCode
+	if advice, err := strconv.ParseBool(cmp.Or(header.Get("X-Should-Retry"), header.Get("Stripe-Should-Retry"))); err == nil {
+		return advice && status >= http.StatusBadRequest
+	}
+	switch status {
+	case http.StatusRequestTimeout, http.StatusTooEarly, http.StatusTooManyRequests:
+		return true
+	case http.StatusConflict: // without a time it is the application's own, and final
+		return header.Get("Retry-After") != ""
+	case http.StatusNotImplemented, http.StatusHTTPVersionNotSupported:
+		return false
+	}
+	return status >= http.StatusInternalServerError && header.Get("Idempotent-Replayed") != "true"
+}
+
+// retryAfter reads seconds or a date, and is zero for anything else.
+func retryAfter(value string) time.Duration {
+	if seconds, err := strconv.ParseFloat(value, 64); err == nil && seconds >= 0 {
+		return time.Duration(min(seconds, 1e9) * float64(time.Second))
+	} else if at, err := http.ParseTime(value); err == nil {
+		return max(time.Until(at), 0)
+	}
+	return 0
+}

@@ -1,0 +1,124 @@
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/idemhttp"
+	"github.com/idem/idem/internal/httpcore"
+)
+
+var errTrustWithoutScope = errors.New("there is no scope to trust: name its source, such as header:X-Account-Id")
+
+func (r *Route) strategy() idemhttp.Strategy { return cmp.Or(r.Guard.Strategy, idemhttp.StrategyKey) }
+
+// completeRoute checks a route of the file, once it has shed the defaults that are not for it.
+// given says where each of its own settings stands.
+func (c *Config) completeRoute(route *Route, given map[string]origin) error {
+	has := func(name string) bool { return given[name] != origin{} }
+	guard, strategy := &route.Guard, route.strategy()
+	for _, s := range settings {
+		if has(s.Name) && s.only != nil && strategy != idemhttp.StrategyOff && !slices.Contains(s.only, strategy) {
+			return given[s.Name].errorf("this has no effect under strategy %s: add strategy: %s to the route, or leave it out", strategy, s.only[0])
+		}
+	}
+	switch {
+	case has("scope_trusted") && guard.ScopeTrusted && len(guard.ScopeFrom) == 0:
+		return given["scope_trusted"].wrap(errTrustWithoutScope)
+	case has("keep_unknown") && strategy == idemhttp.StrategyDigest:
+		return given["keep_unknown"].errorf("every record of a digest lasts the retention: set that")
+	case has("store_cookies") && !guard.StoreCookies && strategy == idemhttp.StrategyToken:
+		return given["store_cookies"].errorf("a token's replay always has its cookies, since a browser sees only the answer to its last click")
+	case has("scope") && !has("scope_trusted") && len(c.Defaults.Guard.ScopeFrom) > 0:
+		guard.ScopeTrusted = false // trust in the default scope says nothing about another
+	}
+	if strategy == idemhttp.StrategyWebhook {
+		shedForWebhook(guard, has)
+	} else if strategy == idemhttp.StrategyDigest && !has("retention") && guard.Policy.Retention > time.Hour {
+		c.Warnings = append(c.Warnings, fmt.Sprintf("the digest route %q inherits a retention of over an hour, "+
+			"and refuses an identical request for all that time: give it a retention of its own", route.Match))
+	}
+	return given["match"].wrap(route.finish())
+}
+
+// shedForWebhook drops what was meant for the callers of an API, or for another way of verifying.
+func shedForWebhook(guard *idemhttp.Options, has func(name string) bool) {
+	if !has("scope") {
+		guard.ScopeFrom = nil
+	}
+	if !has("id") && has("sender") {
+		guard.ID = nil
+	}
+	if !has("on_duplicate") {
+		guard.RejectDuplicates = false
+	}
+	if hook := &guard.Webhook; has("secret") || has("public_key") {
+		hook.VerifyUpstream = hook.VerifyUpstream && has("verify")
+	} else if has("verify") && hook.VerifyUpstream {
+		hook.Secrets, hook.PublicKeys = nil, nil
+	}
+	if inherited := guard.Policy.Retention; !has("retention") {
+		guard.Policy.Retention = 0
+		guard.Policy.Retention = max(inherited, guard.EffectivePolicy().Retention)
+	}
+}
+
+// finish drops what the strategy has no use for, and checks the rest.
+func (r *Route) finish() error {
+	guard := &r.Guard
+	guard.ScopeTrusted = guard.ScopeTrusted && len(guard.ScopeFrom) > 0
+	if strategy := r.strategy(); strategy != idemhttp.StrategyWebhook {
+		if guard.Webhook = (idemhttp.Webhook{}); strategy != idemhttp.StrategyResource {
+			guard.ID = nil
+		}
+	}
+	if err := guard.Validate(); err != nil || r.Match == "" {
+		return err
+	}
+	return r.checkWildcards()
+}
+
+// checkWildcards finds a scope or an id that could never be read, which would refuse every request.
+func (r *Route) checkWildcards() error {
+	sources, _ := httpcore.ParseSources(slices.Concat(r.Guard.ScopeFrom, r.Guard.ID)) // checked when they were set
+	for i, source := range sources {
+		name, role := source.Name("path"), "scope"
+		if i >= len(r.Guard.ScopeFrom) {
+			role = "id"
+		}
+		if name != "" && r.strategy() != idemhttp.StrategyOff && !strings.Contains(r.Match, "{"+name+"}") && !strings.Contains(r.Match, "{"+name+"...}") {
+			return fmt.Errorf("the %s is %s, but %q has no {%s}", role, source, r.Match, name)
+		}
+	}
+	return nil
+}
+
+// completeRoutes checks the defaults, which the routes have inherited by now.
+func (c *Config) completeRoutes(whole origin) error {
+	routes, longest := c.AllRoutes(), time.Duration(0)
+	for _, s := range settings {
+		uses := func(route *Route) bool { return slices.Contains(s.only, route.strategy()) }
+		if from, set := c.origins[s.Name]; set && s.only != nil && !slices.ContainsFunc(routes, uses) {
+			return from.errorf("this has no effect, since no route has strategy: %s", s.only[0])
+		}
+	}
+	if c.Defaults.Guard.ScopeTrusted && !slices.ContainsFunc(routes, func(route *Route) bool { return len(route.Guard.ScopeFrom) > 0 }) {
+		return c.origins["scope_trusted"].wrap(errTrustWithoutScope)
+	}
+	if len(c.Routes) == 0 && c.Defaults.checkWildcards() != nil {
+		return cmp.Or(c.origins["scope"], c.origins["id"]).errorf("a path: source needs a route whose pattern has that wildcard")
+	}
+	if err := c.Defaults.finish(); err != nil {
+		return cmp.Or(c.origins["strategy"], c.origins["scope"], whole).wrap(err)
+	}
+	for _, route := range routes {
+		longest = max(longest, cmp.Or(route.Guard.Policy.Timeout, idem.DefaultPolicy().Timeout))
+	}
+	c.ShutdownTimeout = cmp.Or(c.ShutdownTimeout, longest+10*time.Second)
+	return nil
+}

@@ -1,0 +1,149 @@
+package httpcore
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/subtle"
+	"encoding/base64"
+	"encoding/binary"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/internal/mac"
+	"github.com/idem/idem/internal/wire"
+)
+
+// A token is signed, not stored, so issuing costs the store nothing. It is laid out as
+// docs/format.md describes. Its parts fill whole groups of base64, which leaves it one spelling.
+const (
+	tokenNonceSize = 18
+	tokenSignedEnd = tokenNonceSize + 8 // and the expiry
+	tokenSize      = tokenSignedEnd + 19
+
+	maxTokenLifetime = 365 * 24 * time.Hour
+	// clockMargin is how long a record outlives its token, for instances whose clocks differ.
+	clockMargin = 10 * time.Minute
+)
+
+// TokenField is the form field that can carry a token.
+const TokenField = "idempotent_token"
+
+var tokenField = Source{kind: "form", name: TokenField}
+
+// loadTokenKey makes the secret an operation like any other, whose result every instance replays.
+func (s *Shared) loadTokenKey() (*mac.Key, error) {
+	request := idem.Request{Strategy: "token-secret", Key: "1", Policy: idem.Policy{
+		Lease: 5 * time.Second, Timeout: 5 * time.Second, Wait: time.Second, Retention: idem.Forever, KeepUnknown: time.Minute, OnFailure: idem.Rerun,
+	}}
+	run, record, err := s.engine.Begin(context.Background(), &request)
+	if run != nil {
+		record.Result = []byte(rand.Text() + rand.Text())
+		err = run.Complete(record.Result)
+	}
+	if err != nil && !errors.Is(err, idem.ErrStoreUnavailable) && !errors.Is(err, idem.ErrOverloaded) {
+		err = idem.RetryLater(idem.ErrStoreUnavailable, "The secret for tokens is still being created.", nil)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return mac.New(record.Result), nil
+}
+
+// sign covers the caller, so a token is good for nobody else.
+func (x *Exchange) sign(key *mac.Key, token *[tokenSize]byte) (signature [tokenSize - tokenSignedEnd]byte) {
+	state := key.Start()
+	state.Scratch = wire.Append(wire.Append(append(state.Scratch, token[:tokenSignedEnd]...), x.request.Scope), x.request.Credentials)
+	state.Write(state.Scratch)
+	sum := state.Finish()
+	copy(signature[:], sum[:])
+	return signature
+}
+
+// IssueToken makes a token for the caller of req, as a core with the token strategy will check it.
+// It reads the body only if the caller is named there. Close must follow.
+func (x *Exchange) IssueToken(core *Core, req Request) (text string, expiry time.Time, err error) {
+	x.headers.list, x.headers.found = &core.watched, 0
+	req.OfferHeaders(&x.headers)
+	x.attach(core, req, http.MethodPost)
+	if slices.ContainsFunc(core.scope, Source.isInBody) || !core.trusted && slices.ContainsFunc(core.credentials, Source.isInBody) {
+		err = x.readBody()
+	}
+	if err == nil {
+		err = x.readCaller()
+	}
+	if err != nil {
+		return "", expiry, err
+	}
+	key, err := core.tokenKey.Get()
+	if err != nil {
+		return "", expiry, err
+	}
+	var token [tokenSize]byte
+	_, _ = rand.Read(token[:tokenNonceSize]) // never fails
+	expiry = time.UnixMilli(time.Now().Add(core.options.TokenLifetime).UnixMilli())
+	binary.BigEndian.PutUint64(token[tokenNonceSize:], uint64(expiry.UnixMilli()))
+	signature := x.sign(key, &token)
+	copy(token[tokenSignedEnd:], signature[:])
+	return base64.RawURLEncoding.EncodeToString(token[:]), expiry, nil
+}
+
+// readToken names the record by the token's random part, which is no use without the rest.
+func (x *Exchange) readToken() error {
+	values := x.req.Header(TokenHeader)
+	if strings.TrimSpace(first(values)) == "" {
+		var err error
+		if values, err = x.values(&tokenField); err != nil {
+			return err
+		}
+	}
+	text, ok, several := only(values)
+	if !ok && !several {
+		return &idem.Error{Code: idem.ErrTokenMissing, Detail: "This request needs a one-time token, in the " + TokenHeader + " header or the form field " +
+			TokenField + ", and has no readable one. Load the form afresh, or ask for a token."}
+	}
+	var token [tokenSize]byte
+	if text = strings.TrimSpace(text); several || len(text) != base64.RawURLEncoding.EncodedLen(tokenSize) {
+		return errTokenInvalid()
+	} else if n, err := base64.RawURLEncoding.Decode(token[:], []byte(text)); err != nil || n != tokenSize {
+		return errTokenInvalid()
+	} else if err := x.checkSignature(&token); err != nil {
+		return err
+	}
+
+	r := &x.request
+	r.Key = text[:base64.RawURLEncoding.EncodedLen(tokenNonceSize)]
+	left := time.Until(time.UnixMilli(int64(binary.BigEndian.Uint64(token[tokenNonceSize:]))))
+	if left <= 0 {
+		r.IfNew = &idem.Error{Code: idem.ErrTokenExpired, Detail: "This form's token has expired, and the request was not run. Load the form afresh, or ask for a new token."}
+	}
+	if floor := left + clockMargin; min(r.Policy.Retention, r.Policy.KeepUnknown) < floor {
+		floor = floor.Truncate(time.Minute) + time.Minute // stores batch the writes that are alike
+		r.Policy.Retention, r.Policy.KeepUnknown = max(r.Policy.Retention, floor), max(r.Policy.KeepUnknown, floor)
+	}
+	return nil
+}
+
+// checkSignature reads the secret again before it refuses: a store that has lost its data has a new one.
+func (x *Exchange) checkSignature(token *[tokenSize]byte) error {
+	matches := func(key *mac.Key) bool {
+		signature := x.sign(key, token)
+		return subtle.ConstantTimeCompare(signature[:], token[tokenSignedEnd:]) == 1
+	}
+	key, err := x.core.tokenKey.Get()
+	if err != nil || matches(key) {
+		return err
+	}
+	if key, err = x.core.tokenKey.Reload(time.Second); err != nil || matches(key) {
+		return err
+	}
+	return errTokenInvalid()
+}
+
+func errTokenInvalid() *idem.Error {
+	return &idem.Error{Code: idem.ErrTokenInvalid, Detail: "This token was not issued by this service, or was issued to another caller or for another route's scope. " +
+		"Load the form afresh, or ask for a new token."}
+}

@@ -1,0 +1,126 @@
+package keygen
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/gofrs/flock"
+)
+
+// SequenceOptions need a Prefix, and a Start or a StateFile: a sequence that
+// began anew after a restart would get the replays of its earlier operations.
+type SequenceOptions struct {
+	// Prefix stands before the number, and must be this sequence's alone, such as "till-7-".
+	Prefix string
+	// Start is the first number. It must be above all that were ever used, unless there is a StateFile.
+	Start uint64
+	// StateFile holds the first number that nobody has taken. Processes on one host can share it.
+	StateFile string
+	// Reserve is how many numbers are taken from the file with one synced write.
+	// Those that are unused at a restart are skipped. Default: 1,000.
+	Reserve uint64
+}
+
+// Sequence makes keys of a prefix and a rising number. Anyone can guess them, so use
+// them only where the server keeps callers apart by scope. It is safe for concurrent use.
+type Sequence struct {
+	options SequenceOptions
+
+	mu        sync.Mutex
+	next, end uint64
+}
+
+// NewSequence takes its first numbers from the state file, which it creates if need be.
+func NewSequence(options SequenceOptions) (*Sequence, error) {
+	if err := checkText("prefix", options.Prefix); err != nil {
+		return nil, err
+	}
+	if last := options.Prefix[len(options.Prefix)-1]; '0' <= last && last <= '9' {
+		return nil, fmt.Errorf("keygen: the prefix %q ends in a digit, so its keys could be those of another prefix: end it with a dash", options.Prefix)
+	}
+	s := &Sequence{options: options, next: max(options.Start, 1), end: math.MaxUint64}
+	if options.StateFile == "" && options.Start == 0 {
+		return nil, errors.New("keygen: a sequence needs a positive start value or a state file, or it would repeat its keys after a restart")
+	} else if options.StateFile != "" {
+		if err := s.reserve(); err != nil {
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+var errUsedUp = errors.New("the sequence has no numbers left")
+
+// Next returns the next key. It fails if the state file cannot be written.
+func (s *Sequence) Next() (string, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.next == math.MaxUint64 {
+		return "", fmt.Errorf("keygen: %w", errUsedUp)
+	} else if s.next == s.end {
+		if err := s.reserve(); err != nil {
+			return "", err
+		}
+	}
+	s.next++
+	return s.options.Prefix + strconv.FormatUint(s.next-1, 10), nil
+}
+
+func (s *Sequence) reserve() error {
+	count := cmp.Or(s.options.Reserve, 1000)
+	first, err := takeNumbers(s.options.StateFile, s.next, count)
+	if err != nil {
+		return fmt.Errorf("keygen: the state file %s: %w", s.options.StateFile, err)
+	}
+	s.next, s.end = first, first+count
+	return nil
+}
+
+// takeNumbers has the file on disk before any of the numbers is used.
+func takeNumbers(path string, least, count uint64) (first uint64, err error) {
+	lock := flock.New(path + ".lock")
+	if err := lock.Lock(); err != nil {
+		return 0, err
+	}
+	defer lock.Close()
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return 0, err
+	}
+	defer file.Close()
+	content, err := io.ReadAll(io.LimitReader(file, 1<<10))
+	if err != nil {
+		return 0, err
+	}
+	text := strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff"))
+	if first, err = strconv.ParseUint(cmp.Or(text, "0"), 10, 64); err != nil {
+		return 0, errors.New("it must hold one number, above all that have been used, and nothing else")
+	}
+	if first = max(first, least); count > math.MaxUint64-first {
+		return 0, errUsedUp
+	}
+	// One write within a sector, over all that was there, so that a crash cannot leave a smaller number.
+	if _, err := file.WriteAt(fmt.Appendf(nil, "%-*d\n", max(20, len(content)-1), first+count), 0); err != nil {
+		return 0, err
+	}
+	if text == "" {
+		syncDirectory(filepath.Dir(path))
+	}
+	return first, file.Sync()
+}
+
+// syncDirectory makes a new file's name last, on the systems that can.
+func syncDirectory(path string) {
+	if directory, err := os.Open(path); err == nil {
+		defer directory.Close()
+		_ = directory.Sync() // Windows cannot, and has no need
+	}
+}
