@@ -1,5 +1,6 @@
 LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)/golangci-lint
+OUTSIDE := internal/integration/outside
 
 .PHONY: build test lint tools bench
 
@@ -8,13 +9,14 @@ build:
 
 test: tools lint
 	go test -race -count=1 ./...
+	cd $(OUTSIDE) && go test -race -count=1 ./...
 
 lint: $(LINT)
 	go mod tidy -diff
 	go vet ./...
 	GOOS=windows go vet ./...
 	$(LINT) run
-	cd bench && go vet ./... && $(LINT) run
+	for module in bench $(OUTSIDE); do (cd $$module && go mod tidy -diff && go vet ./... && $(LINT) run) || exit; done
 
 tools:
 	@sh .ci/install-tools

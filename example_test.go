@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"time"
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/store/memstore"
@@ -57,6 +58,28 @@ func ExampleDo() {
 	// ch_1 <nil>
 	// ch_1 <nil>
 	// this key was used for another payment
+}
+
+func ExampleDo_queue() {
+	ctx, bank := context.Background(), &Bank{}
+	engine, stop := newEngine()
+	defer stop()
+
+	type Message struct {
+		ID      string
+		Payment Payment
+	}
+	for _, message := range []Message{{ID: "m1"}, {ID: "m1"}, {ID: "m2"}} {
+		call := idem.Call{Op: "billing", Key: message.ID, Policy: idem.Policy{OnFailure: idem.Rerun, Retention: 7 * 24 * time.Hour}}
+		_, err := idem.Do(ctx, engine, call, func(ctx context.Context) (Receipt, error) {
+			return bank.Charge(ctx, message.Payment)
+		})
+		fmt.Println(message.ID, bank.charges, err)
+	}
+	// Output:
+	// m1 1 <nil>
+	// m1 1 <nil>
+	// m2 2 <nil>
 }
 
 func ExampleRetryable() {

@@ -41,8 +41,8 @@ func (t *Transport) backoff(attempt int) time.Duration {
 	return pause - rand.N(pause/2+1)
 }
 
-// mayPass is false for the failures that the next attempt would meet too. Transports
-// report a lost connection in many ways, so it is those that are listed.
+// mayPass is false for the failures that the next attempt would meet too. It lists those,
+// since transports report a lost connection in more ways than can be listed.
 func mayPass(err error) bool {
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 		return false

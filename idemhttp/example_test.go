@@ -1,7 +1,9 @@
 package idemhttp_test
 
 import (
+	"cmp"
 	"context"
+	"crypto/subtle"
 	"errors"
 	"fmt"
 	"log"
@@ -9,6 +11,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemhttp"
@@ -100,4 +103,91 @@ func ExampleGuard_With() {
 	// bo: charge 2 replayed=""
 	// ada: charge 1 replayed="true"
 	// <nil> <nil>
+}
+
+func newGuard(options idemhttp.Options) (guard *idemhttp.Guard, stop func()) {
+	store := memstore.New(memstore.Options{})
+	engine, err := idem.New(store, idem.Options{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	if guard, err = idemhttp.New(engine, options); err != nil {
+		log.Fatal(err)
+	}
+	return guard, func() {
+		if err := errors.Join(engine.Shutdown(context.Background()), store.Close()); err != nil {
+			log.Fatal(err)
+		}
+	}
+}
+
+func newRequest(path, body string) *http.Request {
+	r := httptest.NewRequestWithContext(context.Background(), "POST", path, strings.NewReader(body))
+	r.SetBasicAuth("ada", "password")
+	r.Header.Set("Content-Type", "application/json")
+	return r
+}
+
+// post shows what a body, with a header if one is given, gets.
+func post(handler http.Handler, path, body string, header ...string) {
+	r, w := newRequest(path, body), httptest.NewRecorder()
+	if len(header) > 0 {
+		r.Header.Set(header[0], header[1])
+	}
+	handler.ServeHTTP(w, r)
+	fmt.Println(path, w.Code, cmp.Or(w.Header().Get("Idempotency-Error"), w.Body.String()))
+}
+
+func Example_strategies() {
+	guard, stop := newGuard(idemhttp.Options{Scope: userID})
+	defer stop()
+	mux, checkout, transfer, order := http.NewServeMux(), newPayments(), newPayments(), newPayments()
+
+	mux.Handle("POST /checkout", guard.Token().Wrap(checkout))
+	mux.Handle("POST /transfers", guard.Digest("json:nonce").Wrap(transfer))
+	mux.Handle("POST /orders", guard.Resource("json:order_id").Wrap(order))
+	mux.Handle("POST /_idem/tokens", guard.TokenHandler())
+
+	token, err := guard.IssueToken(newRequest("/", ""))
+	if err != nil {
+		fmt.Println(err)
+	}
+	post(mux, "/checkout", `{}`, idemhttp.TokenHeader, token.Value)
+	post(mux, "/checkout", `{}`, idemhttp.TokenHeader, token.Value)
+	post(mux, "/transfers", `{"cents":500,"nonce":"a"}`)
+	post(mux, "/transfers", `{"cents":500,"nonce":"b"}`)
+	post(mux, "/orders", `{"order_id":7,"cents":500}`)
+	post(mux, "/orders", `{"order_id":7,"cents":900}`)
+	// Output:
+	// /checkout 200 charge 1
+	// /checkout 200 charge 1
+	// /transfers 200 charge 1
+	// /transfers 409 duplicate
+	// /orders 200 charge 1
+	// /orders 422 key-reused
+}
+
+func isFromCourier(r *http.Request, _ []byte) error {
+	if subtle.ConstantTimeCompare([]byte(r.Header.Get("Courier-Key")), []byte("agreed")) != 1 {
+		return errors.New("the key is not the courier's")
+	}
+	return nil
+}
+
+func ExampleGuard_Webhook() {
+	guard, stop := newGuard(idemhttp.Options{})
+	defer stop()
+	mux, onEvent, secret := http.NewServeMux(), newPayments(), "whsec_example"
+
+	stripe := idemhttp.Webhook{Sender: idemhttp.Stripe, Secrets: []string{secret}}
+	mux.Handle("POST /hooks/stripe", guard.Webhook(stripe).Wrap(onEvent))
+	mux.Handle("POST /hooks/courier", guard.Webhook(idemhttp.Webhook{Verify: isFromCourier}, "json:event.id").Wrap(onEvent))
+
+	post(mux, "/hooks/stripe", `{"id":"evt_1"}`)
+	post(mux, "/hooks/courier", `{"event":{"id":1,"try":1}}`, "Courier-Key", "agreed")
+	post(mux, "/hooks/courier", `{"event":{"id":1,"try":2}}`, "Courier-Key", "agreed")
+	// Output:
+	// /hooks/stripe 401 signature-invalid
+	// /hooks/courier 200 charge 1
+	// /hooks/courier 200 charge 1
 }

@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemhttp"
@@ -90,6 +91,14 @@ func (s *service) wantRuns(want int32) {
 
 func (s *service) records() []idem.Record {
 	return testkit.Must(s.store.List(s.Context(), idem.Query{Limit: 1000})).Records
+}
+
+// wantKept checks the retention of the only record.
+func (s *service) wantKept(want time.Duration) {
+	s.Helper()
+	if record := s.records()[0]; record.ExpiresAt.Sub(record.LeaseUntil) != want {
+		s.Fatalf("the record is kept for %v, want %v", record.ExpiresAt.Sub(record.LeaseUntil), want)
+	}
 }
 
 func say(w io.Writer, text string) { _, _ = io.WriteString(w, text) }

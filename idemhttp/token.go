@@ -47,6 +47,6 @@ func (g *Guard) TokenHandler() http.Handler {
 		}
 		w.Header().Set("Content-Type", "application/json")
 		w.Header().Set("Cache-Control", "no-store")
-		_ = json.NewEncoder(w).Encode(token) //nolint:errchkjson // the client has gone
+		_ = json.NewEncoder(w).Encode(token) // the client has gone
 	})
 }

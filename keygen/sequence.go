@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"math"
 	"os"
 	"path/filepath"
@@ -65,7 +66,8 @@ func (s *Sequence) Next() (string, error) {
 	defer s.mu.Unlock()
 	if s.next == math.MaxUint64 {
 		return "", fmt.Errorf("keygen: %w", errUsedUp)
-	} else if s.next == s.end {
+	}
+	if s.next == s.end {
 		if err := s.reserve(); err != nil {
 			return "", err
 		}
@@ -78,7 +80,7 @@ func (s *Sequence) reserve() error {
 	count := cmp.Or(s.options.Reserve, 1000)
 	first, err := takeNumbers(s.options.StateFile, s.next, count)
 	if err != nil {
-		return fmt.Errorf("keygen: the state file %s: %w", s.options.StateFile, err)
+		return fmt.Errorf("keygen: %w", &fs.PathError{Op: "take numbers from", Path: s.options.StateFile, Err: err})
 	}
 	s.next, s.end = first, first+count
 	return nil

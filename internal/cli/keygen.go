@@ -60,7 +60,7 @@ func keygenCommand(process Process) *cobra.Command {
 			err = errors.Join(err, command.Context().Err())
 		}
 		err = errors.Join(err, out.Flush())
-		if _, onDisk := errors.AsType[*fs.PathError](err); onDisk || err != nil && given.sequence.StateFile != "" {
+		if _, onDisk := errors.AsType[*fs.PathError](err); onDisk || command.Context().Err() != nil && err != nil {
 			return failure{err}
 		}
 		return err

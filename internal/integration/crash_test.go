@@ -33,7 +33,7 @@ func TestKillUnderLoadLosesNoAnswerAndRepeatsNoRun(t *testing.T) {
 			clients.Go(func() {
 				for got := (testkit.Answer{}); got.Err == nil; answered.Add(1) {
 					key := strconv.FormatInt(nextKey.Add(1)/2, 10) // two clients race on each key
-					got = testkit.Post(t, gateway.url, key, key)
+					got = testkit.Post(t, gateway.URL, key, key)
 					mu.Lock()
 					switch earlier, sent := answers[key]; {
 					case earlier.Status != 201 || earlier.Err != nil || !sent:
@@ -46,13 +46,13 @@ func TestKillUnderLoadLosesNoAnswerAndRepeatsNoRun(t *testing.T) {
 			})
 		}
 		testkit.Eventually(t, "load", func() bool { return answered.Load() > 500*(round+1) })
-		gateway.kill()
+		gateway.Kill()
 		clients.Wait()
 	}
 
 	gateway, seen, unknown := serve(t, dir, up), 0, 0
 	for key, first := range answers {
-		switch got := testkit.Post(t, gateway.url, key, key); {
+		switch got := testkit.Post(t, gateway.URL, key, key); {
 		case first.Status == 201 && first.Err == nil:
 			got.WantReplayOf(t, first)
 			seen++
@@ -71,12 +71,12 @@ func TestKillUnderLoadLosesNoAnswerAndRepeatsNoRun(t *testing.T) {
 
 func TestProcessesThatShareAFileRunEachKeyOnce(t *testing.T) {
 	dir, up := t.TempDir(), newUpstream(t, nil)
-	gateways := []*process{serve(t, dir, up, "--wait", "1m"), serve(t, dir, up, "--wait", "1m")}
+	gateways := []*testkit.Process{serve(t, dir, up, "--wait", "1m"), serve(t, dir, up, "--wait", "1m")}
 	var answers [50][4]testkit.Answer
 	var clients sync.WaitGroup
 	for key := range answers {
 		for i := range answers[key] {
-			clients.Go(func() { answers[key][i] = testkit.Post(t, gateways[i%2].url, strconv.Itoa(key), "{}") })
+			clients.Go(func() { answers[key][i] = testkit.Post(t, gateways[i%2].URL, strconv.Itoa(key), "{}") })
 		}
 	}
 	clients.Wait()
@@ -87,7 +87,7 @@ func TestProcessesThatShareAFileRunEachKeyOnce(t *testing.T) {
 			}
 		}
 	}
-	if logs := gateways[0].logs.String() + gateways[1].logs.String(); strings.Contains(logs, "ERROR") {
+	if logs := gateways[0].Logs.String() + gateways[1].Logs.String(); strings.Contains(logs, "ERROR") {
 		t.Error(logs)
 	}
 }
@@ -96,48 +96,48 @@ func TestTerminationFinishesRunningWork(t *testing.T) {
 	arrived, finish := make(chan struct{}), make(chan struct{})
 	dir, up := t.TempDir(), newUpstream(t, func(*http.Request) { close(arrived); <-finish })
 	gateway, first := serve(t, dir, up), make(chan testkit.Answer)
-	go func() { first <- testkit.Post(t, gateway.url, "k", "{}") }()
+	go func() { first <- testkit.Post(t, gateway.URL, "k", "{}") }()
 	<-arrived
-	testkit.Check(gateway.cmd.Process.Signal(syscall.SIGTERM))
-	testkit.Eventually(t, "the stop to begin", func() bool { return gateway.logs.Has(`"msg":"stopping"`) })
+	testkit.Check(gateway.Cmd.Process.Signal(syscall.SIGTERM))
+	testkit.Eventually(t, "the stop to begin", func() bool { return gateway.Logs.Has(`"msg":"stopping"`) })
 	close(finish)
 	answer := (<-first).WantFresh(t, 201)
-	if err := gateway.wait(); err != nil {
-		t.Fatalf("%v\n%s", err, &gateway.logs)
+	if err := gateway.Wait(); err != nil {
+		t.Fatalf("%v\n%s", err, &gateway.Logs)
 	}
 	// Routes are no part of a record's identity.
 	testkit.Check(os.WriteFile(filepath.Join(dir, "idem.yaml"), []byte("routes:\n- match: PUT /new\n- match: POST /{$}\n"), 0o600))
-	testkit.Post(t, serve(t, dir, up, "--config", "idem.yaml").url, "k", "{}").WantReplayOf(t, answer)
+	testkit.Post(t, serve(t, dir, up, "--config", "idem.yaml").URL, "k", "{}").WantReplayOf(t, answer)
 }
 
 func TestFullDiskRunsNothingUnprotectedAndLosesNothing(t *testing.T) {
 	dir, up := t.TempDir(), newUpstream(t, nil)
 	limited := append([]string{"-c", `ulimit -f 1000 && exec "$0" "$@"`, filepath.Join(bin, "idem")}, serveArgs(up)...)
-	gateway := launch(t, command(t.Context(), dir, "sh", limited...))
+	gateway := testkit.Launch(t, command(t.Context(), dir, "sh", limited...))
 	var answers []testkit.Answer
 	for len(answers) == 0 || answers[len(answers)-1].Status == 201 {
-		answers = append(answers, testkit.Post(t, gateway.url, strconv.Itoa(len(answers)), "{}"))
+		answers = append(answers, testkit.Post(t, gateway.URL, strconv.Itoa(len(answers)), "{}"))
 	}
 	last := len(answers) - 1
 	answers[last].WantRefusal(t, 503, "store-unavailable", true).WantText(t, "full")
-	testkit.Post(t, gateway.url, "0", "{}").WantReplayOf(t, answers[0])
-	if up.count(strconv.Itoa(last)) != 0 || !gateway.logs.Has("idem.db") {
-		t.Fatalf("the refused request ran, or the log does not name the file:\n%s", &gateway.logs)
+	testkit.Post(t, gateway.URL, "0", "{}").WantReplayOf(t, answers[0])
+	if up.count(strconv.Itoa(last)) != 0 || !gateway.Logs.Has("idem.db") {
+		t.Fatalf("the refused request ran, or the log does not name the file:\n%s", &gateway.Logs)
 	}
 
-	gateway.kill()
+	gateway.Kill()
 	gateway = serve(t, dir, up, "--wait", "0")
 	for key, first := range answers[:last] {
 		// The last that ran may have found no room for its result.
-		if got := testkit.Post(t, gateway.url, strconv.Itoa(key), "{}"); key < last-1 || got.Code() == "" {
+		if got := testkit.Post(t, gateway.URL, strconv.Itoa(key), "{}"); key < last-1 || got.Code() == "" {
 			got.WantReplayOf(t, first)
 		}
 	}
-	testkit.Post(t, gateway.url, strconv.Itoa(last), "{}").WantFresh(t, 201)
+	testkit.Post(t, gateway.URL, strconv.Itoa(last), "{}").WantFresh(t, 201)
 }
 
 func TestExampleService(t *testing.T) {
-	url := launch(t, command(t.Context(), t.TempDir(), filepath.Join(bin, "nethttp"), "--listen", "127.0.0.1:0")).url + "/orders"
+	url := testkit.Launch(t, command(t.Context(), t.TempDir(), filepath.Join(bin, "nethttp"), "--listen", "127.0.0.1:0")).URL + "/orders"
 	const order = `{"sku":"tea","quantity":2}`
 	first := testkit.Post(t, url, "1", order).WantFresh(t, 201).WantText(t, `"sku":"tea","quantity":2`)
 	testkit.Post(t, url, "1", order).WantReplayOf(t, first)

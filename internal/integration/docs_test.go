@@ -4,15 +4,18 @@ package integration_test
 
 import (
 	"io/fs"
+	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/idem/idem/internal/config"
 	"github.com/idem/idem/internal/testkit"
+	"github.com/idem/idem/internal/testserver"
 )
 
 func read(path ...string) string { return string(testkit.Must(os.ReadFile(filepath.Join(path...)))) }
@@ -54,6 +57,7 @@ func TestGoInTheDocsIsTakenFromExamples(t *testing.T) {
 }
 
 func TestSettingsInTheDocsAreValid(t *testing.T) {
+	t.Setenv("STRIPE_WEBHOOK_SECRET", "whsec_test")
 	dir, idem := t.TempDir(), filepath.Join(bin, "idem")
 	for _, text := range blocks(t, "yaml") {
 		testkit.Check(os.WriteFile(filepath.Join(dir, "idem.yaml"), []byte(text), 0o600))
@@ -79,18 +83,40 @@ func TestMigrateInTheDocsNamesAStore(t *testing.T) {
 }
 
 func TestCurlInTheDocsGetsAReplay(t *testing.T) {
-	need(t, "curl")
+	testkit.Need(t, "curl")
 	up := newUpstream(t, nil)
 	gateway := serve(t, t.TempDir(), up)
 	calls := slices.DeleteFunc(blocks(t, "sh"), func(script string) bool { return !strings.HasPrefix(script, "curl") })
 	for _, script := range calls {
-		script = strings.ReplaceAll(script, "http://127.0.0.1:8080", gateway.url)
+		script = strings.ReplaceAll(script, "http://127.0.0.1:8080", gateway.URL)
 		if printed := output(t, command(t.Context(), root, "sh", "-c", script+script)); strings.Count(printed, "Idempotent-Replayed: true") != 1 {
 			t.Errorf("%s printed:\n%s", script, printed)
 		}
 	}
 	if len(calls) == 0 {
 		t.Error("the docs have no curl call")
+	}
+}
+
+func TestClientsInTheDocsRetryThroughALostReply(t *testing.T) {
+	script := blocks(t, "sh")[slices.IndexFunc(blocks(t, "sh"), func(script string) bool { return strings.Contains(script, "curl --retry") })]
+	for program, line := range map[string][]string{
+		"curl": {"sh", "-c", "PATH=" + bin + ":$PATH\n" + script},
+		"node": {"node", "--input-type=module", "--eval", `import crypto from "node:crypto";` + blocks(t, "js")[0] +
+			`console.log(await (await send("http://127.0.0.1:8080/orders", {sku: "tea"})).text())`},
+	} {
+		t.Run(program, func(t *testing.T) {
+			testkit.Need(t, program)
+			var runs, sent atomic.Int32
+			gateway := serve(t, t.TempDir(), newUpstream(t, func(*http.Request) { runs.Add(1) }), "--require-key")
+			network := testkit.Must(testserver.NewProxy(strings.TrimPrefix(gateway.URL, "http://")))
+			defer network.Close()
+			network.LoseReplies(func(request []byte) bool { return strings.HasPrefix(string(request), "POST") && sent.Add(1) == 1 })
+			line[len(line)-1] = strings.ReplaceAll(line[len(line)-1], "127.0.0.1:8080", network.Address)
+			if printed := output(t, command(t.Context(), root, line[0], line[1:]...)); !strings.Contains(printed, `{"sku":"tea"}`) || runs.Load() != 1 || sent.Load() != 2 {
+				t.Errorf("%d requests ran %d times, and it printed %q", sent.Load(), runs.Load(), printed)
+			}
+		})
 	}
 }
 

@@ -12,7 +12,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"sync"
 	"testing"
 
@@ -53,56 +52,14 @@ func output(t *testing.T, cmd *exec.Cmd) string {
 	return string(text)
 }
 
-// need skips the test on a machine that lacks a program, and fails it in CI.
-func need(t *testing.T, program string) {
-	t.Helper()
-	if _, err := exec.LookPath(program); err != nil && os.Getenv("CI") != "" {
-		t.Fatal(err)
-	} else if err != nil {
-		fmt.Fprintf(os.Stderr, "SKIPPED %s: %v\n", t.Name(), err)
-		t.SkipNow()
-	}
-}
-
-// process is a running server.
-type process struct {
-	cmd  *exec.Cmd
-	url  string
-	logs testkit.Log
-	wait func() error
-}
-
-var listening = regexp.MustCompile(`listening.*?(http://[0-9.:]+)["\n]`)
-
-func launch(t *testing.T, cmd *exec.Cmd) *process {
-	t.Helper()
-	p := &process{cmd: cmd, wait: sync.OnceValue(cmd.Wait)}
-	cmd.Stderr = &p.logs
-	testkit.Check(cmd.Start())
-	t.Cleanup(p.kill)
-	testkit.Eventually(t, "the server to listen", func() bool { return listening.MatchString(p.logs.String()) || p.logs.Has("idem: ") })
-	found := listening.FindStringSubmatch(p.logs.String())
-	if found == nil {
-		t.Fatalf("it did not start: %s", &p.logs)
-	}
-	p.url = found[1]
-	return p
-}
-
-func (p *process) kill() {
-	// These fail for a process that has ended, and for one that was killed.
-	_ = p.cmd.Process.Kill()
-	_ = p.wait()
-}
-
 func serveArgs(up *upstream, more ...string) []string {
 	return append([]string{"serve", "--upstream", up.URL, "--listen", "127.0.0.1:0", "--admin-listen", "off"}, more...)
 }
 
 // serve runs the gateway in dir, on its default store.
-func serve(t *testing.T, dir string, up *upstream, more ...string) *process {
+func serve(t *testing.T, dir string, up *upstream, more ...string) *testkit.Process {
 	t.Helper()
-	return launch(t, command(t.Context(), dir, filepath.Join(bin, "idem"), serveArgs(up, more...)...))
+	return testkit.Launch(t, command(t.Context(), dir, filepath.Join(bin, "idem"), serveArgs(up, more...)...))
 }
 
 // upstream counts its runs by key, and gives each a body of its own.

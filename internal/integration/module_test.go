@@ -21,7 +21,9 @@ func TestImportsPointInward(t *testing.T) {
 		"./store/redisstore":  `^idem/store/redisstore$|^github.com/redis/rueidis|^golang.org/x/sys/`,
 		"./store/pgstore":     `^idem/store/pgstore$|^github.com/jackc/|^golang.org/x/`,
 		"./store/mysqlstore":  `^idem/store/mysqlstore$|^github.com/go-sql-driver/|^filippo.io/edwards25519`,
-		"./idemhttp":          `^idem/idemhttp$|^idem/internal/httpcore$|/httpsnoop$|/brotli|/klauspost/compress`,
+		"./idemhttp": `^idem/idemhttp$|^idem/internal/httpcore$|/httpsnoop$|/brotli|/klauspost/compress|/go-jose/|^golang.org/x/text/|` +
+			`^idem/internal/(cached|jwtauth|mac|pubkey|webhook|xmlpath)$`,
+		"./idemclient": `^idem/(idemclient|keygen)$|^github.com/(google/uuid|gofrs/flock)$|^golang.org/x/sys/`,
 	} {
 		listed := output(t, command(t.Context(), root, "go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", pkg))
 		for dependency := range strings.FieldsSeq(strings.ReplaceAll(listed, module, "idem")) {
@@ -33,7 +35,7 @@ func TestImportsPointInward(t *testing.T) {
 }
 
 func TestInstallFromGitRunsOutsideTheCheckout(t *testing.T) {
-	need(t, "git")
+	testkit.Need(t, "git")
 	repository, installed, elsewhere, scratch := t.TempDir(), t.TempDir(), t.TempDir(), t.TempDir()
 	downloads := strings.TrimSpace(output(t, command(t.Context(), root, "go", "env", "GOMODCACHE"))) + "/cache/download"
 	proxy := strings.TrimSpace(output(t, command(t.Context(), root, "go", "env", "GOPROXY")))
@@ -61,7 +63,7 @@ func TestInstallFromGitRunsOutsideTheCheckout(t *testing.T) {
 	if version := output(t, command(t.Context(), elsewhere, idem, "version")); !strings.HasPrefix(version, "idem v0.0.0-") {
 		t.Errorf("the version is %s", version)
 	}
-	gateway := launch(t, command(t.Context(), elsewhere, idem, serveArgs(newUpstream(t, nil))...))
-	first := testkit.Post(t, gateway.url, "k", "{}").WantFresh(t, 201)
-	testkit.Post(t, gateway.url, "k", "{}").WantReplayOf(t, first)
+	gateway := testkit.Launch(t, command(t.Context(), elsewhere, idem, serveArgs(newUpstream(t, nil))...))
+	first := testkit.Post(t, gateway.URL, "k", "{}").WantFresh(t, 201)
+	testkit.Post(t, gateway.URL, "k", "{}").WantReplayOf(t, first)
 }

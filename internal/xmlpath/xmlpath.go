@@ -40,9 +40,9 @@ func Walk(document io.Reader, visit func(path []string, attributes []xml.Attr, t
 		switch {
 		case limited.N == 0:
 			return fmt.Errorf("the XML has more than %d bytes", MaxSize)
-		case err == io.EOF && roots == 1:
+		case errors.Is(err, io.EOF) && roots == 1:
 			return nil
-		case err == io.EOF:
+		case errors.Is(err, io.EOF):
 			return errors.New("the XML does not have one root element")
 		case err != nil:
 			return err
