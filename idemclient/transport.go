@@ -24,7 +24,8 @@ import (
 // yourself for an operation that must survive your own process; see [keygen.Hash]. A request with a body
 // is retried only if it has GetBody, which [http.NewRequest] sets for strings and bytes.
 //
-// A redirect is a request of its own and gets its own key, since a server refuses one key for two paths.
+// After a 307 or 308 the request gets a new key, since idem refuses one key for two paths. A key that
+// you have set stays as it is, so send such a request to its final address.
 type Transport struct {
 	// Base sends each attempt. Default: [http.DefaultTransport].
 	Base http.RoundTripper
@@ -127,7 +128,10 @@ func (t *Transport) keyed(r *http.Request) (_ *http.Request, key string) {
 		}
 	}
 	if !needsKey(r) {
-		return r, ""
+		if r.Response != nil && r.Response.Request != nil { // the request that was redirected here has run
+			_, key = t.keyed(r.Response.Request)
+		}
+		return r, key
 	}
 	if t.NewKey == nil {
 		key = keygen.UUID()

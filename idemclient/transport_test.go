@@ -177,6 +177,22 @@ func TestWhatIsSentOnceAndWhatHasNoKey(t *testing.T) {
 	})
 }
 
+func TestFailureAfterARedirectNamesTheKeyOfWhatRan(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	w := &wire{handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodGet {
+			cancel()
+			<-t.Context().Done()
+		}
+		http.Redirect(w, r, "/receipt", http.StatusSeeOther)
+	})}
+	err := w.post(ctx, idemclient.Transport{}, "{}").Err
+	if failure, ok := errors.AsType[*idemclient.Error](err); !ok || failure.Key != w.attempts[0].key {
+		t.Errorf("got %v after %+v", err, w.attempts)
+	}
+}
+
 func TestBrokenConnectionsAreRetriedAndHopelessOnesAreNot(t *testing.T) {
 	var calls atomic.Int32
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {

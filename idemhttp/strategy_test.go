@@ -111,6 +111,8 @@ func TestIDIsReadFromEveryKindOfSource(t *testing.T) {
 		{"xml:order.id", "/", "\ufeff<?xml version=\"1.0\"?>\r\n<order>\r\n<id>\r\n 7\r\n</id></order>\r\n", asXML, "7"},
 		{"xml:id", "/", `<xml><id><![CDATA[a&b]]></id><item><id>2</id></item></xml>`, asXML, "a&b"},
 		{"xml:Body.Pay.@ref", "/", `<s:Envelope xmlns:s="urn:s"><s:Body><Pay ref="7"/></s:Body></s:Envelope>`, asXML, "7"},
+		{"xml:id", "/", `<?xml version="1.0" encoding="utf-16"?><id>é</id>`, asXML, "é"},
+		{"xml:a", "/", "\xff\xfe<\x00a\x00>\x00\xe9\x00<\x00/\x00a\x00>\x00", asXML, "é"},
 		{"xml:id", "/", "<?xml version=\"1.0\" encoding=\"GBK\"?><x><id>\xb2\xe8</id></x>", asXML, "茶"},
 	} {
 		s := newService(t, byID(test.source), created)

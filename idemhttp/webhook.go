@@ -12,9 +12,9 @@ import (
 // Webhook describes the deliveries to one route. It needs one way to verify them:
 // keys, Verify or VerifyUpstream. With no Sender it also needs Options.ID.
 //
-// A webhook has no logged-in caller, so Options.Scope and Options.Credentials do not apply. Where
-// [Guard.With] turns a guard into a webhook's, it does not inherit ScopeFrom or RejectDuplicates,
-// nor a retention that is shorter than the sender's retries.
+// A webhook has no logged-in caller. So where a guard is turned into a webhook's, it inherits of the
+// scope only "header:Host" and "query:" sources; set another afterwards, with [Guard.With]. Nor does it
+// inherit RejectDuplicates, or a retention that is shorter than the sender's retries.
 type Webhook struct {
 	// Sender brings the event's id, the way of signing, and the form of success.
 	Sender Sender
@@ -54,8 +54,11 @@ func (w *Webhook) forCore() httpcore.WebhookOptions {
 
 // dropInherited takes from a webhook's options what was meant for the callers of an API.
 func (o *Options) dropInherited(parent *Options) {
+	if o.ScopeTrusted = false; parent.Scope != nil {
+		o.Scope = nil
+	}
 	if slices.Equal(o.ScopeFrom, parent.ScopeFrom) {
-		o.Scope, o.ScopeFrom, o.ScopeTrusted = nil, nil, false
+		o.ScopeFrom = httpcore.DestinationScope(o.ScopeFrom)
 	}
 	o.RejectDuplicates = o.RejectDuplicates && !parent.RejectDuplicates
 	if sender := webhook.Find(string(o.Webhook.Sender)); sender != nil && o.Policy.Retention == parent.Policy.Retention && o.Policy.Retention < sender.Retention {

@@ -134,6 +134,19 @@ func TestWebhookDoesNotInheritWhatIsMeantForAnAPI(t *testing.T) {
 	})
 }
 
+func TestWebhookKeepsTenantsApartByItsDestinationOrAScopeOfItsOwn(t *testing.T) {
+	s := newService(t, idemhttp.Options{ScopeFrom: []string{"header:Host", "header:Account"}}, created)
+	inherited := s.guard.Webhook(slack)
+	own := testkit.Must(inherited.With(func(o *idemhttp.Options) {
+		o.ScopeFrom, o.Scope = nil, func(r *http.Request) string { return "tenant " + r.Host }
+	}))
+	for _, guard := range []*idemhttp.Guard{inherited, own} {
+		s.handler = guard.Wrap(created)
+		s.deliver(slackEvent, "Host: a.example").WantFresh(t, 201)
+		s.deliver(slackEvent, "Host: b.example").WantFresh(t, 201)
+	}
+}
+
 func TestCustomSenderIsVerifiedByAFunctionOrByTheHandler(t *testing.T) {
 	large := `{"n":1,"pad":"` + strings.Repeat("x", 2<<20) + `"}`
 	s := newService(t, idemhttp.Options{}, created)

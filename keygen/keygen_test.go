@@ -44,7 +44,8 @@ func TestBadInputMakesNoKey(t *testing.T) {
 		_, err := keygen.NewSequence(options)
 		return err
 	}
-	damaged := filepath.Join(t.TempDir(), "state")
+	damaged, emptied := filepath.Join(t.TempDir(), "state"), filepath.Join(t.TempDir(), "state")
+	testkit.Check(os.WriteFile(emptied, nil, 0o600))
 	testkit.Check(os.WriteFile(damaged, []byte("12\x00\x00"), 0o600))
 	for want, err := range map[string]error{
 		"at least one part": fault(keygen.Hash()),
@@ -55,6 +56,7 @@ func TestBadInputMakesNoKey(t *testing.T) {
 		"or a state file":   sequence(keygen.SequenceOptions{Prefix: "a"}),
 		"ends in a digit":   sequence(keygen.SequenceOptions{Prefix: "till1", Start: 1}),
 		"one number":        sequence(keygen.SequenceOptions{Prefix: "a", StateFile: damaged}),
+		"nothing else":      sequence(keygen.SequenceOptions{Prefix: "a", StateFile: emptied}),
 		"no such file":      sequence(keygen.SequenceOptions{Prefix: "a", StateFile: filepath.Join(t.TempDir(), "missing", "state")}),
 		"no numbers left":   fault(testkit.Must(keygen.NewSequence(keygen.SequenceOptions{Prefix: "a", Start: math.MaxUint64})).Next()),
 	} {

@@ -47,7 +47,7 @@ func NewSequence(options SequenceOptions) (*Sequence, error) {
 	if last := options.Prefix[len(options.Prefix)-1]; '0' <= last && last <= '9' {
 		return nil, fmt.Errorf("keygen: the prefix %q ends in a digit, so its keys could be those of another prefix: end it with a dash", options.Prefix)
 	}
-	s := &Sequence{options: options, next: max(options.Start, 1), end: math.MaxUint64}
+	s := &Sequence{options: options, next: options.Start, end: math.MaxUint64}
 	if options.StateFile == "" && options.Start == 0 {
 		return nil, errors.New("keygen: a sequence needs a positive start value or a state file, or it would repeat its keys after a restart")
 	} else if options.StateFile != "" {
@@ -93,6 +93,7 @@ func takeNumbers(path string, least, count uint64) (first uint64, err error) {
 		return 0, err
 	}
 	defer lock.Close()
+	_, missing := os.Stat(path)
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return 0, err
@@ -103,10 +104,10 @@ func takeNumbers(path string, least, count uint64) (first uint64, err error) {
 		return 0, err
 	}
 	text := strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff"))
-	if first, err = strconv.ParseUint(cmp.Or(text, "0"), 10, 64); err != nil {
+	if first, err = strconv.ParseUint(cmp.Or(text, "0"), 10, 64); err != nil || text == "" && missing == nil && least == 0 {
 		return 0, errors.New("it must hold one number, above all that have been used, and nothing else")
 	}
-	if first = max(first, least); count > math.MaxUint64-first {
+	if first = max(first, least, 1); count > math.MaxUint64-first {
 		return 0, errUsedUp
 	}
 	// One write within a sector, over all that was there, so that a crash cannot leave a smaller number.

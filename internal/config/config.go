@@ -155,7 +155,7 @@ func (c *Config) applyOverrides(variables map[string]string, flags map[string][]
 		if texts == nil {
 			continue
 		}
-		if s.Type == listType {
+		if s.Type == listType && !s.Secret { // a secret may have a comma in it
 			texts = strings.Split(strings.Join(texts, ","), ",")
 		}
 		if err := c.apply(s, &c.Defaults, texts, from); err != nil {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -112,7 +113,9 @@ func TestFileAsPeopleSaveIt(t *testing.T) {
 func TestWebhookRouteShedsWhatIsMeantForAnAPI(t *testing.T) {
 	c := testkit.Must(load(t, upstream+`
 retention: 2h
-scope: header:Host
+scope: [header:Host, header:Account]
+on_failure: hold
+jwks_url: https://keys.example
 scope_trusted: true
 on_duplicate: reject
 secret: [old, new]
@@ -120,15 +123,20 @@ routes:
   - {match: POST /a, strategy: webhook, sender: Stripe}
   - {match: POST /b, strategy: webhook, sender: github, verify: upstream, retention: 2h, scope: "header:Host"}
   - {match: POST /c, strategy: digest}
-`, nil))
+  - {match: POST /d, strategy: resource, id: "jwt:order", jwt_secret: "${KEY}"}
+  - {match: POST /e, strategy: webhook, sender: standard, on_failure: hold, public_key: whpk_AAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAA=}
+`, nil, "KEY="+strings.Repeat("k", 32), "IDEM_SECRET=a,b"))
 	a, b := c.Routes[0].Guard, c.Routes[1].Guard
-	if a.Policy.Retention != 31*24*time.Hour || a.ScopeFrom != nil || a.RejectDuplicates || len(a.Webhook.Secrets) != 2 {
+	if c.Routes[3].Guard.JWT.KeySetURL != "" || c.Routes[4].Guard.Webhook.Secrets != nil {
+		t.Error("a route with keys of its own trusts others")
+	}
+	if a.Policy.Retention != 31*24*time.Hour || len(a.ScopeFrom) != 1 || a.RejectDuplicates || len(a.Webhook.Secrets) != 1 {
 		t.Errorf("the inherited settings are %+v", a)
 	}
 	if b.Policy.Retention != 2*time.Hour || len(b.ScopeFrom) != 1 || b.Webhook.Secrets != nil || c.Defaults.Guard.Webhook.Secrets != nil {
 		t.Errorf("the route's own settings are %+v", b)
 	}
-	if len(c.Warnings) != 1 || !strings.Contains(c.Warnings[0], `"POST /c" inherits a retention`) {
+	if all := strings.Join(c.Warnings, "\n"); len(c.Warnings) != 4 || !regexp.MustCompile(`(?s)/a" inherits on_failure.*/c" inherits a retention of over.*/d" inherits a retention of under`).MatchString(all) {
 		t.Errorf("the warnings are %q", c.Warnings)
 	}
 }
@@ -137,46 +145,51 @@ func TestFaultInTheFileNamesItsLineAndCause(t *testing.T) {
 	const route = "routes:\n  - match: POST /a\n    "
 	const hook = route + "strategy: webhook\n    "
 	for text, want := range map[string]string{
-		"retenton: 1h":                               "2: retenton: unknown setting (did you mean retention?)",
-		"require_key: true":                          "2: require_key: in the file this setting is called required",
-		"# a\r\n# b\r\n\r\nretention: 24":            `5: retention: "24" is not a duration`,
-		"retention: 0s":                              `2: retention: "0s" is not a positive duration (for no limit, write forever)`,
-		"retention: 6M":                              "minutes or months",
-		"retention:":                                 "2: retention: the value is empty",
-		"retention: [1h]":                            "2: retention: expected a single value",
-		"lease: 1ms":                                 "2: lease: lease is 1ms",
-		"timeout: forever":                           "2: timeout:",
-		"store: ${UNSET}":                            "2: store: the variable UNSET is not set",
-		"store: ${oops":                              "2: store: a variable is written as",
-		"store: mongodb://u:hunter2@db":              `2: store: there is no "mongodb" store`,
-		"store: u:hunter2@db":                        "2: store: the store URL has no scheme",
-		"store: 'sqlite:'":                           "2: store: the sqlite store needs a file",
-		"store: sqlite:a.db?_pragma=x":               "takes no options",
-		"store: memory:?size=1":                      "takes one option",
-		"admin_token: hunter2\nlease: 'open":         "3: this is not valid YAML",
-		"lease: 1s\nlease: 2s":                       "3: ",
-		"lease: 1s\nLease: 2s":                       "3: lease is set twice",
-		"---\nlease: 1s":                             "3: a second YAML document",
-		"listen: 8080":                               `2: listen: "8080" is not an address`,
-		"listen: 0.0.0.0:8080":                       "2: listen: a gateway that listens beyond loopback must name its store",
-		"admin_listen: ':8081'":                      "2: admin_listen: an admin listener beyond loopback needs admin_token",
-		"tls_cert: a.pem":                            "2: tls_cert: tls_key is missing",
-		"max_request_size: 1,5MB":                    "is not a size",
-		"credentials: []":                            "2: credentials: the list is empty",
-		"scope_trusted: true":                        "2: scope_trusted: there is no scope to trust",
-		"cors_origins: shop.example":                 "is not an origin",
-		"trusted_proxies: [lb]":                      "is not an IP address",
-		"match: POST /a":                             "2: match: this is in the wrong place",
-		"sender: stripe":                             "2: sender: this has no effect, since no route has strategy: webhook",
-		"strategy: digest":                           "2: strategy: the digest strategy needs a scope",
-		"scope: jwt:sub":                             "2: scope: the source jwt:sub needs a JWKS URL",
-		"jwt_secret: hunter2":                        "2: jwt_secret: a JWT secret has 7 bytes",
-		"jwks_url: ftp://u:hunter2@keys":             "2: jwks_url: the JWKS URL is not",
-		"jwt_from: json:token":                       "is not a place for a JWT",
-		"scope: xml:a/b":                             "is not a source",
-		route + "secret: hunter2":                    "4: secret: this has no effect under strategy key: add strategy: webhook",
-		route + "strategy: resource":                 "3: match: the resource strategy needs the source of an id",
-		route + "strategy: resource\n    id: path:n": "3: match: the id is path:n, but",
+		"retenton: 1h":                       "2: retenton: unknown setting (did you mean retention?)",
+		"require_key: true":                  "2: require_key: in the file this setting is called required",
+		"# a\r\n# b\r\n\r\nretention: 24":    `5: retention: "24" is not a duration`,
+		"retention: 0s":                      `2: retention: "0s" is not a positive duration (for no limit, write forever)`,
+		"retention: 6M":                      "minutes or months",
+		"retention:":                         "2: retention: the value is empty",
+		"retention: [1h]":                    "2: retention: expected a single value",
+		"lease: 1ms":                         "2: lease: lease is 1ms",
+		"timeout: forever":                   "2: timeout:",
+		"store: ${UNSET}":                    "2: store: the variable UNSET is not set",
+		"store: ${oops":                      "2: store: a variable is written as",
+		"store: mongodb://u:hunter2@db":      `2: store: there is no "mongodb" store`,
+		"store: u:hunter2@db":                "2: store: the store URL has no scheme",
+		"store: 'sqlite:'":                   "2: store: the sqlite store needs a file",
+		"store: sqlite:a.db?_pragma=x":       "takes no options",
+		"store: memory:?size=1":              "takes one option",
+		"admin_token: hunter2\nlease: 'open": "3: this is not valid YAML",
+		"lease: 1s\nlease: 2s":               "3: ",
+		"lease: 1s\nLease: 2s":               "3: lease is set twice",
+		"---\nlease: 1s":                     "3: a second YAML document",
+		"listen: 8080":                       `2: listen: "8080" is not an address`,
+		"listen: 0.0.0.0:8080":               "2: listen: a gateway that listens beyond loopback must name its store",
+		"admin_listen: ':8081'":              "2: admin_listen: an admin listener beyond loopback needs admin_token",
+		"tls_cert: a.pem":                    "2: tls_cert: tls_key is missing",
+		"max_request_size: 1,5MB":            "is not a size",
+		"credentials: []":                    "2: credentials: the list is empty",
+		"scope_trusted: true":                "2: scope_trusted: there is no scope to trust",
+		"cors_origins: shop.example":         "is not an origin",
+		"trusted_proxies: [lb]":              "is not an IP address",
+		"match: POST /a":                     "2: match: this is in the wrong place",
+		"sender: stripe":                     "2: sender: this has no effect, since no route has strategy: webhook",
+		"jwks_url: https://keys.example":     "2: jwks_url: no JWT would be verified",
+		hook + "secret: $hunter2":            "5: secret: this looks like a variable",
+		hook + "secret: ./config.go":         "5: secret: this names a file",
+		hook + "sender: github\n    secret: s\n    tolerance: 1m":  "7: tolerance: this has no effect",
+		hook + "sender: github\n    secret: s\n    ignore: json:a": "7: ignore: this has no effect",
+		"strategy: digest":                                                 "2: strategy: the digest strategy needs a scope",
+		"scope: jwt:sub":                                                   "2: scope: the source jwt:sub needs a JWKS URL",
+		"jwt_secret: hunter2":                                              "2: jwt_secret: a JWT secret has 7 bytes",
+		"jwks_url: ftp://u:hunter2@keys":                                   "2: jwks_url: the JWKS URL is not",
+		"jwt_from: json:token":                                             "is not a place for a JWT",
+		"scope: xml:a/b":                                                   "is not a source",
+		route + "secret: hunter2":                                          "4: secret: this has no effect under strategy key: add strategy: webhook",
+		route + "strategy: resource":                                       "3: match: the resource strategy needs the source of an id",
+		route + "strategy: resource\n    id: path:n":                       "3: match: the id is path:n, but",
 		route + "strategy: token\n    store_cookies: false":                "5: store_cookies: a token's replay always",
 		route + "strategy: digest\n    keep_unknown: 1d":                   "5: keep_unknown: every record of a digest",
 		hook + "sender: strype":                                            `5: sender: "strype" is not one of: alipay`,

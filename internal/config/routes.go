@@ -11,6 +11,7 @@ import (
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemhttp"
 	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem/internal/webhook"
 )
 
 var errTrustWithoutScope = errors.New("there is no scope to trust: name its source, such as header:X-Account-Id")
@@ -37,35 +38,80 @@ func (c *Config) completeRoute(route *Route, given map[string]origin) error {
 	case has("scope") && !has("scope_trusted") && len(c.Defaults.Guard.ScopeFrom) > 0:
 		guard.ScopeTrusted = false // trust in the default scope says nothing about another
 	}
+	shedKeys(guard, has)
 	if strategy == idemhttp.StrategyWebhook {
-		shedForWebhook(guard, has)
-	} else if strategy == idemhttp.StrategyDigest && !has("retention") && guard.Policy.Retention > time.Hour {
-		c.Warnings = append(c.Warnings, fmt.Sprintf("the digest route %q inherits a retention of over an hour, "+
-			"and refuses an identical request for all that time: give it a retention of its own", route.Match))
+		if c.Defaults.strategy() != strategy {
+			shedForWebhook(guard, has)
+		}
+		if inherited := guard.Policy.Retention; !has("retention") {
+			guard.Policy.Retention = 0
+			guard.Policy.Retention = max(inherited, guard.EffectivePolicy().Retention)
+		}
+		if err := checkWebhook(guard, given); err != nil {
+			return err
+		}
+	}
+	if risk := inheritedRisk(route, has); risk != "" && c.Defaults.strategy() != strategy {
+		c.Warnings = append(c.Warnings, fmt.Sprintf("the %s route %q inherits %s: set that on the route, to what you mean", strategy, route.Match, risk))
 	}
 	return given["match"].wrap(route.finish())
 }
 
-// shedForWebhook drops what was meant for the callers of an API, or for another way of verifying.
+// inheritedRisk describes a default that undoes the caution of the route's strategy.
+func inheritedRisk(route *Route, has func(name string) bool) string {
+	switch guard, strategy := &route.Guard, route.strategy(); {
+	case strategy == idemhttp.StrategyDigest && !has("on_duplicate") && guard.ReplayDuplicates:
+		return "on_duplicate: replay, which hides a second request that is meant"
+	case strategy == idemhttp.StrategyDigest && !has("retention") && guard.Policy.Retention > time.Hour:
+		return "a retention of over an hour, and refuses an identical request for all that time"
+	case strategy == idemhttp.StrategyResource && !has("retention") && guard.EffectivePolicy().Retention < 30*24*time.Hour:
+		return "a retention of under 30 days, after which a repeat runs again"
+	case strategy == idemhttp.StrategyWebhook && !has("on_failure") && guard.Policy.OnFailure == idem.Hold:
+		return "on_failure: hold, under which an event is not run again after a crash or a timeout"
+	}
+	return ""
+}
+
+// shedKeys lets a route that names any key trust no other.
+func shedKeys(guard *idemhttp.Options, has func(name string) bool) {
+	if hook := &guard.Webhook; has("secret") || has("public_key") || has("verify") && hook.VerifyUpstream {
+		keepIf(has("secret"), &hook.Secrets)
+		keepIf(has("public_key"), &hook.PublicKeys)
+		keepIf(has("verify"), &hook.VerifyUpstream)
+	}
+	if jwt := &guard.JWT; has("jwks_url") || has("jwt_public_key") || has("jwt_secret") {
+		keepIf(has("jwks_url"), &jwt.KeySetURL)
+		keepIf(has("jwt_public_key"), &jwt.PublicKeys)
+		keepIf(has("jwt_secret"), &jwt.Secrets)
+	}
+}
+
+func keepIf[V any](keep bool, value *V) {
+	if !keep {
+		*value = *new(V)
+	}
+}
+
+// shedForWebhook drops what was meant for the callers of an API.
 func shedForWebhook(guard *idemhttp.Options, has func(name string) bool) {
 	if !has("scope") {
-		guard.ScopeFrom = nil
+		guard.ScopeFrom = httpcore.DestinationScope(guard.ScopeFrom)
 	}
-	if !has("id") && has("sender") {
-		guard.ID = nil
+	keepIf(has("id") || !has("sender"), &guard.ID)
+	keepIf(has("on_duplicate"), &guard.RejectDuplicates)
+}
+
+// checkWebhook refuses settings that would promise a check which is not made.
+func checkWebhook(guard *idemhttp.Options, given map[string]origin) error {
+	for _, name := range []string{"credentials", "ignore", "fingerprint"} {
+		if from, set := given[name]; set {
+			return from.errorf("this has no effect, since a webhook's deliveries are matched by their id alone")
+		}
 	}
-	if !has("on_duplicate") {
-		guard.RejectDuplicates = false
+	if from, set := given["tolerance"]; set && (guard.Webhook.VerifyUpstream || !webhook.Find(string(guard.Webhook.Sender)).Timed) {
+		return from.errorf("this has no effect, since no signed timestamp is checked on this route")
 	}
-	if hook := &guard.Webhook; has("secret") || has("public_key") {
-		hook.VerifyUpstream = hook.VerifyUpstream && has("verify")
-	} else if has("verify") && hook.VerifyUpstream {
-		hook.Secrets, hook.PublicKeys = nil, nil
-	}
-	if inherited := guard.Policy.Retention; !has("retention") {
-		guard.Policy.Retention = 0
-		guard.Policy.Retention = max(inherited, guard.EffectivePolicy().Retention)
-	}
+	return nil
 }
 
 // finish drops what the strategy has no use for, and checks the rest.
@@ -98,6 +144,22 @@ func (r *Route) checkWildcards() error {
 	return nil
 }
 
+func checkJWTIsUsed(routes []*Route) error {
+	configured := false
+	for _, route := range routes {
+		guard := &route.Guard
+		sources, _ := httpcore.ParseSources(slices.Concat(guard.ScopeFrom, guard.Credentials, guard.ID, guard.Labels)) // checked when they were set
+		if slices.ContainsFunc(sources, func(source httpcore.Source) bool { return source.Name("jwt") != "" }) {
+			return nil
+		}
+		configured = configured || guard.JWT.KeySetURL != "" || len(guard.JWT.PublicKeys)+len(guard.JWT.Secrets) > 0
+	}
+	if configured {
+		return errors.New("no JWT would be verified, since no source reads one: add one, such as scope: jwt:sub")
+	}
+	return nil
+}
+
 // completeRoutes checks the defaults, which the routes have inherited by now.
 func (c *Config) completeRoutes(whole origin) error {
 	routes, longest := c.AllRoutes(), time.Duration(0)
@@ -106,6 +168,9 @@ func (c *Config) completeRoutes(whole origin) error {
 		if from, set := c.origins[s.Name]; set && s.only != nil && !slices.ContainsFunc(routes, uses) {
 			return from.errorf("this has no effect, since no route has strategy: %s", s.only[0])
 		}
+	}
+	if err := checkJWTIsUsed(routes); err != nil {
+		return cmp.Or(c.origins["jwks_url"], c.origins["jwt_public_key"], c.origins["jwt_secret"], whole).wrap(err)
 	}
 	if c.Defaults.Guard.ScopeTrusted && !slices.ContainsFunc(routes, func(route *Route) bool { return len(route.Guard.ScopeFrom) > 0 }) {
 		return c.origins["scope_trusted"].wrap(errTrustWithoutScope)

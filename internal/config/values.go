@@ -43,6 +43,18 @@ func oneOf[V, N ~string](names []N) func(string) (V, error) {
 	return choice(options)
 }
 
+var bareVariable = regexp.MustCompile(`^(\$\w+|\$\(\w+\)|%\w+%)$`)
+
+// parseSecret refuses a text that only says where the secret is, since anyone could guess that.
+func parseSecret(text string) (string, error) {
+	if bareVariable.MatchString(text) {
+		return "", errors.New("this looks like a variable, and would be taken as the secret itself: write ${NAME}")
+	} else if info, err := os.Stat(text); err == nil && !info.IsDir() && strings.ContainsAny(text, `/\`) {
+		return "", errors.New("this names a file, and would be taken as the secret itself: put the file's content into a variable, and write ${NAME}")
+	}
+	return text, nil
+}
+
 // parsePublicKey takes a key, or the name of its file. It does not repeat a name that may be a misplaced secret.
 func parsePublicKey(text string) (string, error) {
 	if !pubkey.IsKey(text) {

@@ -124,6 +124,7 @@ type Core struct {
 	jwt      *jwtauth.Verifier
 	jwtFrom  Source
 	sender   *webhook.Sender
+	idFields []string          // the parts of the id that are among the sender's signed fields
 	verifier *webhook.Verifier // nil where someone else verifies
 }
 
@@ -143,12 +144,17 @@ func New(shared *Shared, options Options) (*Core, error) {
 	c.jwt, _ = options.JWT.verifier(shared.keySet(options.JWT.KeySetURL))
 	c.verifier, _ = options.Webhook.verifier()
 	c.sender = webhook.Find(options.Webhook.Sender)
+	for _, source := range c.id {
+		if source.kind == c.sender.FieldKind {
+			c.idFields = append(c.idFields, source.field())
+		}
+	}
 	rules, _ := options.fingerprintRules()
 	c.fingerprinter = fingerprint.New(rules)
 
 	c.secretScope, c.secretID = slices.ContainsFunc(c.scope, c.isSecret), slices.ContainsFunc(c.id, c.isSecret)
-	c.trusted = options.TrustsScope()
-	if options.Strategy == Token { // a form's cookies change under it
+	c.trusted = options.TrustsScope() && options.Strategy != Webhook // which is bound to no caller anyway
+	if options.Strategy == Token {                                   // a form's cookies change under it
 		c.credentials = slices.DeleteFunc(c.credentials, Source.isCookie)
 	}
 	for _, name := range []string{keyLines: options.KeyHeader, contentTypeLines: "Content-Type", contentEncodingLines: contentEncoding} {

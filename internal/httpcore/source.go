@@ -67,12 +67,18 @@ func (s Source) Name(kind string) string {
 	return s.name
 }
 
+// field is the name without the root element, which is "xml" for the one sender that signs XML.
+func (s Source) field() string { return strings.TrimPrefix(s.name, s.kind+".") }
+
 func (s Source) isCookie() bool { return s.kind == "cookie" || s.Name("header") == "Cookie" }
 
 func (s Source) isInBody() bool { return s.kind == "form" || s.kind == "json" || s.kind == "xml" }
 
 // values returns a refusal for a source that cannot be trusted or read, but not for one that is absent.
 func (x *Exchange) values(s *Source) ([]string, error) {
+	if x.delivery.Request != nil && s.kind == x.core.sender.FieldKind { // as the signature covers them
+		return x.core.sender.Field(&x.delivery, s.field()), nil
+	}
 	switch req := x.req; s.kind {
 	case "header":
 		if s.name == "Host" { // which servers keep apart

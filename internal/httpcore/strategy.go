@@ -60,7 +60,6 @@ func (o *Options) applyStrategy(engine idem.Policy) {
 		p.Retention = cmp.Or(p.Retention, max(30*24*time.Hour, engine.Retention))
 	case Webhook:
 		sender := webhook.Find(o.Webhook.Sender)
-		o.ScopeFunc, o.ScopeTrusted = false, false // nobody is logged in
 		p.Retention = cmp.Or(p.Retention, max(sender.Retention, engine.Retention))
 		p.OnFailure = cmp.Or(p.OnFailure, idem.Rerun)
 		p.Wait = min(cmp.Or(p.Wait, engine.Wait), sender.MaxWait)

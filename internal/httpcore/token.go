@@ -103,7 +103,7 @@ func (x *Exchange) readToken() error {
 	text, ok, several := only(values)
 	if !ok && !several {
 		return &idem.Error{Code: idem.ErrTokenMissing, Detail: "This request needs a one-time token, in the " + TokenHeader + " header or the form field " +
-			TokenField + ", and has no readable one. Load the form afresh, or ask for a token."}
+			TokenField + ", and has none, or a form that is not properly encoded. Load the form afresh, or ask for a token."}
 	}
 	var token [tokenSize]byte
 	if text = strings.TrimSpace(text); several || len(text) != base64.RawURLEncoding.EncodedLen(tokenSize) {

@@ -62,13 +62,24 @@ func (w *WebhookOptions) verifier() (*webhook.Verifier, error) {
 	return webhook.NewVerifier(webhook.Find(w.Sender), w.Secrets, w.PublicKeys, cmp.Or(w.Tolerance, 5*time.Minute))
 }
 
+// DestinationScope returns the parts of a scope that say where a request goes, and so apply to a webhook too.
+func DestinationScope(scope []string) []string {
+	var kept []string
+	for _, text := range scope {
+		if source, _ := ParseSource(text); source.Name("header") == "Host" || source.kind == "query" {
+			kept = append(kept, text)
+		}
+	}
+	return kept
+}
+
 // errHandshake says that a delivery passes, since it is of a kind that has no id.
 var errHandshake = errors.New("a handshake")
 
 // readDelivery verifies before all else, so that a forgery never touches the event's record.
 func (x *Exchange) readDelivery() (err error) {
 	c, r, d := x.core, &x.request, &x.delivery
-	*d = webhook.Delivery{Request: x.req, Body: x.parts.Body, Whole: &x.spool}
+	*d = webhook.Delivery{Request: x.req, Body: x.parts.Body, Whole: &x.spool, IDFields: c.idFields}
 	defer func() {
 		*d = webhook.Delivery{}
 		x.spool.whole.reset(&c.memory)

@@ -100,10 +100,15 @@ func (v *Verifier) Verify(token string) (*Claims, error) {
 		return nil, err
 	}
 	claims := &Claims{token: sum, until: now.Add(rememberTime)}
-	var registered jwt.Claims
+	var registered struct {
+		jwt.Claims
+		// These are often numbers, though they should not be.
+		Subject json.RawMessage `json:"sub"`
+		ID      json.RawMessage `json:"jti"`
+	}
 	if json.Unmarshal(payload, &claims.members) != nil || json.Unmarshal(payload, &registered) != nil {
 		return nil, Rejection("its claims are malformed")
-	} else if err := v.check(&registered, now); err != nil {
+	} else if err := v.check(&registered.Claims, now); err != nil {
 		return nil, err
 	}
 	if registered.Expiry != nil && registered.Expiry.Time().Before(claims.until) {

@@ -16,8 +16,6 @@ type Statement struct {
 	Args []any
 	// ByIndex says that it touches several rows, and must find them through an index however small the table looks.
 	ByIndex bool
-	// Usual says that it is one of the few that nearly every lone call sends, and so worth preparing.
-	Usual bool
 }
 
 // DB runs statements.

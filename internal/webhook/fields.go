@@ -108,10 +108,15 @@ func fieldValues(read fieldReader, name string) func(*Delivery) []string {
 	}
 }
 
+// Field returns the value of one of the fields.
+func (s *Sender) Field(d *Delivery, name string) []string {
+	return fieldValues(s.fields, name)(d)
+}
+
 // signedText joins the fields to keep. Nothing is escaped in it, so a captured notice could be cut
 // into other fields under the same signature. That must not give it another id.
-func signedText(fields []field, idName string, keep func(field) bool) ([]byte, error) {
-	size := 0
+func (d *Delivery) signedText(usualID string, keep func(field) bool) ([]byte, error) {
+	fields, size := d.fields, 0
 	for _, f := range fields {
 		size += len(f.name) + len(f.value) + len("&=")
 	}
@@ -121,8 +126,10 @@ func signedText(fields []field, idName string, keep func(field) bool) ([]byte, e
 			text = append(append(append(append(text, '&'), f.name...), '='), f.value...)
 		}
 	}
-	if bytes.Count(text, []byte("&"+idName+"=")) > 1 || strings.Contains(valueOf(fields, idName), "&") {
-		return nil, Rejection("its " + idName + " could be read in two ways")
+	for _, name := range append([]string{usualID}, d.IDFields...) {
+		if bytes.Count(text, []byte("&"+name+"=")) > 1 || strings.Contains(valueOf(fields, name), "&") {
+			return nil, Rejection("its " + name + " could be read in two ways")
+		}
 	}
 	return text[min(1, len(text)):], nil
 }
@@ -137,7 +144,7 @@ func verifyWeChatV2(v *Verifier, d *Delivery) error {
 	if err != nil || len(given) != md5.Size && len(given) != sha256.Size {
 		return malformed("sign field")
 	}
-	text, err := signedText(fields, weChatID, func(f field) bool { return f.name != "sign" && f.value != "" })
+	text, err := d.signedText(weChatID, func(f field) bool { return f.name != "sign" && f.value != "" })
 	if err != nil {
 		return err
 	}
@@ -172,7 +179,7 @@ func verifyAlipay(v *Verifier, d *Delivery) error {
 		if with.empty && !hasEmpty {
 			continue
 		}
-		text, err := signedText(fields, alipayID, func(f field) bool {
+		text, err := d.signedText(alipayID, func(f field) bool {
 			return f.name != "sign" && (with.signType || f.name != "sign_type") && (with.empty || f.value != "")
 		})
 		if hashed := sha256.Sum256(text); err != nil || v.matchesRSA(hashed[:], signature) {

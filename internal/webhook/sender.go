@@ -18,6 +18,10 @@ type Sender struct {
 	// IDPlace says where ID looks, for messages.
 	IDPlace string
 	ID      func(*Delivery) []string
+	// FieldKind is the kind of source that Field reads, for a sender that signs fields.
+	FieldKind string
+	// Timed says that the signature covers a timestamp.
+	Timed bool
 	// Handshake, if set, reports whether a delivery is of a kind that has no id.
 	Handshake func(*Delivery) bool
 	// MaxWait leaves a duplicate time to be answered before the sender gives up.
@@ -27,6 +31,7 @@ type Sender struct {
 	// Acknowledges reports whether the sender takes a response for success. It calls body only if that matters.
 	Acknowledges func(status int, body func() []byte) bool
 
+	fields fieldReader
 	verify func(*Verifier, *Delivery) error
 	// What it can be verified with.
 	secret       func(text string) ([]byte, error)
@@ -42,21 +47,23 @@ const (
 var Custom = &Sender{MaxWait: time.Minute, Retention: week, Acknowledges: anySuccess}
 
 var senders = []*Sender{
-	{Name: "stripe", IDPlace: "json:id", ID: jsonValues("id"), verify: verifyStripe, secret: asText,
+	{Name: "stripe", IDPlace: "json:id", ID: jsonValues("id"), verify: verifyStripe, Timed: true, secret: asText,
 		MaxWait: 8 * time.Second, Retention: 31 * day, Acknowledges: anySuccess},
 	{Name: "github", IDPlace: "header:X-GitHub-Delivery", ID: headerValues("X-Github-Delivery"), verify: verifyGitHub, secret: asText,
 		MaxWait: 8 * time.Second, Retention: 8 * day, Acknowledges: anySuccess},
 	{Name: "shopify", IDPlace: "header:X-Shopify-Webhook-Id", ID: headerValues("X-Shopify-Webhook-Id"), verify: verifyShopify, secret: asText,
 		MaxWait: 3500 * time.Millisecond, Retention: week, Acknowledges: anySuccess},
-	{Name: "standard", IDPlace: "header:webhook-id", ID: standardID, verify: verifyStandard, secret: standardSecret, ed25519: true,
+	{Name: "standard", IDPlace: "header:webhook-id", ID: standardID, verify: verifyStandard, Timed: true, secret: standardSecret, ed25519: true,
 		MaxWait: 10 * time.Second, Retention: week, Acknowledges: anySuccess},
-	{Name: "slack", IDPlace: "json:event_id", ID: jsonValues("event_id"), Handshake: isNoSlackEvent, verify: verifySlack, secret: asText,
+	{Name: "slack", IDPlace: "json:event_id", ID: jsonValues("event_id"), Handshake: isNoSlackEvent, verify: verifySlack, Timed: true, secret: asText,
 		MaxWait: 2 * time.Second, Retention: week, Acknowledges: anySuccess},
-	{Name: "wechatpay-v2", IDPlace: "xml:" + weChatID, ID: fieldValues(xmlFields, weChatID), verify: verifyWeChatV2, secret: asText,
+	{Name: "wechatpay-v2", IDPlace: "xml:" + weChatID, ID: fieldValues(xmlFields, weChatID), FieldKind: "xml", fields: xmlFields,
+		verify: verifyWeChatV2, secret: asText,
 		MaxWait: 3500 * time.Millisecond, Retention: week, Acknowledges: returnsSuccessCode},
-	{Name: "wechatpay-v3", IDPlace: "json:id", ID: jsonValues("id"), verify: verifyWeChatV3, rsa: true,
+	{Name: "wechatpay-v3", IDPlace: "json:id", ID: jsonValues("id"), verify: verifyWeChatV3, Timed: true, rsa: true,
 		MaxWait: 3500 * time.Millisecond, Retention: week, Acknowledges: okOrNoContent},
-	{Name: "alipay", IDPlace: "form:" + alipayID, ID: fieldValues(formFields, alipayID), verify: verifyAlipay, rsa: true,
+	{Name: "alipay", IDPlace: "form:" + alipayID, ID: fieldValues(formFields, alipayID), FieldKind: "form", fields: formFields,
+		verify: verifyAlipay, rsa: true,
 		MaxWait: 3500 * time.Millisecond, Retention: week, Acknowledges: saysSuccess},
 }
 

@@ -31,6 +31,8 @@ type Delivery struct {
 	Whole interface {
 		Behind(prefix string) ([]byte, error)
 	}
+	// IDFields are the signed fields that make up the id, where that is not the sender's usual one.
+	IDFields []string
 
 	fields      []field
 	fieldsFault error

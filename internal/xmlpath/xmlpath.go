@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"golang.org/x/text/encoding/htmlindex"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 const (
@@ -23,8 +25,11 @@ const (
 // down to it. Only an element with no others inside has text. The arguments are reused.
 func Walk(document io.Reader, visit func(path []string, attributes []xml.Attr, text []byte) error) error {
 	limited := &io.LimitedReader{R: document, N: MaxSize + 1}
-	decoder := xml.NewDecoder(limited)
+	decoder := xml.NewDecoder(transform.NewReader(limited, unicode.BOMOverride(transform.Nop)))
 	decoder.CharsetReader = func(label string, input io.Reader) (io.Reader, error) {
+		if strings.HasPrefix(strings.ToLower(label), "utf-16") { // a declaration that could be read is past that
+			return input, nil
+		}
 		encoding, err := htmlindex.Get(label)
 		if err != nil {
 			return nil, err

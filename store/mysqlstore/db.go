@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
+	"encoding/base64"
 	"encoding/hex"
 	"errors"
 	"fmt"
@@ -102,7 +103,8 @@ const maxInline = 32 << 10
 
 // inline writes the values into the statement, which spares preparing one for
 // each size of batch. They are numbers and hexadecimal, so no character set or
-// SQL mode can read them as anything else. It returns the size to be sent.
+// SQL mode can read them as anything else. A large value is bound, in base64: the
+// driver sends bytes as text, which a server may convert. It returns the size to be sent.
 func inline(statement sqlstore.Statement) (_ string, bound []any, size int) {
 	room := len(statement.SQL)
 	for _, arg := range statement.Args {
@@ -118,7 +120,8 @@ func inline(statement sqlstore.Statement) (_ string, bound []any, size int) {
 		} else if blob, _ := arg.([]byte); len(blob) <= maxInline {
 			text = append(hex.AppendEncode(append(text, "x'"...), blob), '\'')
 		} else {
-			text, bound, size = append(text, '?'), append(bound, blob), size+len(blob)
+			encoded := base64.StdEncoding.AppendEncode(nil, blob)
+			text, bound, size = append(text, "FROM_BASE64(?)"...), append(bound, encoded), size+len(encoded)
 		}
 	}
 	return string(append(text, rest...)), bound, size + len(text)

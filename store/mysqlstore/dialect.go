@@ -60,7 +60,7 @@ func (dialect) Insert(claims []*idem.Claim) sqlstore.Statement {
 	for _, claim := range claims {
 		args = append(args, claim.ID[:], claim.Owner[:], claim.Meta, claim.For.Milliseconds(), claim.Keep.Milliseconds())
 	}
-	return sqlstore.Statement{Args: args, Usual: len(claims) == 1, SQL: `INSERT INTO idem_records (id, owner, meta, state, claimed_at, lease_until, expires_at) VALUES ` +
+	return sqlstore.Statement{Args: args, SQL: `INSERT INTO idem_records (id, owner, meta, state, claimed_at, lease_until, expires_at) VALUES ` +
 		repeat(`(?,?,?,1,`+now+`,claimed_at+?,lease_until+?)`, ",", len(claims))}
 }
 
@@ -84,7 +84,7 @@ func (dialect) Update(change sqlstore.Change, targets []*sqlstore.Target) sqlsto
 		}
 		result, selection = `ELT(FIELD(id,`+ids+`),`+ids+`)`, repeat(`id=? AND owner=?`, " OR ", n)
 	}
-	return sqlstore.Statement{Args: args, Usual: n == 1, SQL: `UPDATE idem_records r FORCE INDEX (PRIMARY) SET state = ?, lease_until = ` + now + ` + ?, expires_at = ` + now +
+	return sqlstore.Statement{Args: args, SQL: `UPDATE idem_records r FORCE INDEX (PRIMARY) SET state = ?, lease_until = ` + now + ` + ?, expires_at = ` + now +
 		` + ?, version = version + 1, result = ` + result + ` WHERE (` + selection + `) AND ` + change.Condition(now)}
 }
 
@@ -96,9 +96,8 @@ func number(err error) uint16 {
 }
 
 const (
-	noSuchTable     = 1146
-	commandDenied   = 1142
-	tooManyPrepared = 1461
+	noSuchTable   = 1146
+	commandDenied = 1142
 )
 
 func isReadOnly(err error) bool {

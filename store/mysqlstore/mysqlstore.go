@@ -140,13 +140,11 @@ func newStore(ctx context.Context, pool *sql.DB, options Options) (*Store, error
 	var keeper sync.WaitGroup
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	keeper.Go(func() { rules.Every(ctx, 2*time.Second, keepAlive) })
-	calls := &preparing{db: pooled(pool, maxPacket), pool: pool}
-	table := sqlstore.NewTable("mysql", dialect{}, calls, renewals)
+	table := sqlstore.NewTable("mysql", dialect{}, pooled(pool, maxPacket), renewals)
 	return &Store{Store: remote.New(table), stop: func() {
 		cancel()
 		keeper.Wait()
 		table.Close()
-		calls.close()
 		release()
 	}}, nil
 }
@@ -164,7 +162,7 @@ func checkServer(ctx context.Context, pool *sql.DB, log *slog.Logger) (maxPacket
 	case flush != 1 && flush != 3:
 		log.Warn("the database does not sync its commits, so a crash can lose records and let their work run again", "innodb_flush_log_at_trx_commit", flush)
 	}
-	if maxPacket < 5<<20 {
+	if maxPacket < 6<<20 {
 		log.Warn("the database cannot take results of 4 MiB, and retries of those will get outcome-unknown", "max_allowed_packet", maxPacket)
 	}
 	return maxPacket, nil

@@ -71,7 +71,7 @@ func TestJWTScopeLetsARefreshedTokenReplayAndNobodyElse(t *testing.T) {
 		return first.Status == 200
 	})
 	r.post("{}", theKey, strings.Replace(bearer(1, claims()), "Bearer", "bearer ", 1), "Cookie: new").WantReplayOf(t, first)
-	r.post("{}", theKey, bearer(0, claims("sub", "bob"))).WantFresh(t, 200)
+	r.post("{}", theKey, bearer(0, claims("sub", 42))).WantFresh(t, 200)
 
 	before, start := fetches.Load(), time.Now()
 	for why, header := range map[string]string{

@@ -114,6 +114,15 @@ func TestCapturedNoticeCannotBeCutIntoOtherFields(t *testing.T) {
 	}
 }
 
+func TestIDOfOnesOwnIsReadFromTheSignedFields(t *testing.T) {
+	s := senders()[len(senders())-1]
+	r := s.receive(t, s.settings+"\n  id: form:notify_time")
+	body, headers := s.sign(event{id: "evt_1", at: time.Now()})
+	r.post(body, headers...).WantFresh(t, 200)
+	r.post(strings.Replace(body, "sign_type=RSA2&", "", 1)+"%26sign_type%3DRSA2", headers...).WantRefusal(t, 401, "signature-invalid", false).WantText(t, "two ways")
+	r.wantRuns(1)
+}
+
 // The worked example in WeChat Pay's documentation of its signatures.
 func TestWeChatPaysOwnExample(t *testing.T) {
 	r := start(t, hook("wechatpay-v2", "secret: 192006250b4c09247ec02edce69f6a2d\n  id: xml:nonce_str"), func(http.ResponseWriter, *http.Request) {})

@@ -4,6 +4,7 @@ package stores_test
 
 import (
 	"context"
+	"crypto/rand"
 	"database/sql"
 	"errors"
 	"fmt"
@@ -213,6 +214,26 @@ func TestTimeZonesDoNotMoveALease(t *testing.T) {
 						t.Fatalf("the lease ends at %v, and it is %v", record.LeaseUntil, record.ReadAt)
 					}
 				}
+			}
+		}
+	})
+}
+
+// With this setting the server converts what the driver binds.
+const converting = "?collation_connection=utf8mb3_general_ci"
+
+func TestMySQLKeepsBytesWhateverTheConnectionsCharacterSet(t *testing.T) {
+	onEach(t, []backend{mysql, mariadb}, func(t *testing.T, db database) {
+		pool := testkit.Must(sql.Open("mysql", testserver.MySQLDSN(db.server.Address, db.name())+converting))
+		defer pool.Close()
+		store := testkit.Must(mysqlstore.New(t.Context(), pool, mysqlstore.Options{}))
+		defer store.Close()
+		for _, size := range []int{1, 1, 1, 100_000} {
+			claim, result := newClaim(rand.Text()), strings.Repeat("\xff\x00\xe9😀", size)
+			testkit.Must(store.Claim(t.Context(), claim))
+			testkit.Check(store.Finish(t.Context(), finishOf(claim, idem.Done, result)))
+			if got := testkit.Must(store.Get(t.Context(), claim.ID)); string(got.Result) != result {
+				t.Errorf("%d bytes came back as %d others", len(result), len(got.Result))
 			}
 		}
 	})
