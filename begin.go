@@ -90,7 +90,7 @@ func (a *arrival) decide() (run *Run, err error) {
 			continue
 		}
 		if a.record.State == Running && a.nested() {
-			return nil, &Error{Code: ErrInProgress, Detail: "The work for this key called itself with the same key.", Err: ErrNested}
+			return nil, errNested()
 		}
 		if err := matchMeta(a.record.Meta, *a.meta); err != nil || a.record.State == Done {
 			return nil, err
@@ -119,12 +119,18 @@ func (a *arrival) faceAbsent() (run *Run, err error) {
 	return nil, err
 }
 
+// nested reports whether the caller is the work for this very record.
 func (a *arrival) nested() bool {
-	outer := runFrom(a.ctx)
-	for outer != nil && outer.lease.Owner != a.record.Owner {
-		outer = runFrom(outer.ctx.values)
+	for outer := range runsAround(a.ctx) {
+		if outer.lease.Owner == a.record.Owner || outer.transaction != nil && outer.lease.ID == a.id && outer.engine == a.engine && !outer.settled.Load() {
+			return true
+		}
 	}
-	return outer != nil
+	return false
+}
+
+func errNested() *Error {
+	return &Error{Code: ErrInProgress, Detail: "The work for this key called itself with the same key.", Err: ErrNested}
 }
 
 // claim returns a Run if it won, and otherwise leaves the winner in a.record.
@@ -137,6 +143,9 @@ func (a *arrival) claim(replace Owner, attempt int) (*Run, error) {
 	claim := Claim{
 		Lease: Lease{ID: a.id, Owner: newOwner(e.mark), For: a.policy.Lease, Keep: a.policy.keepUnfinished()},
 		Meta:  *a.meta, Replace: replace,
+	}
+	if e.ledger != nil {
+		return a.claimInTransaction(claim)
 	}
 	sent := e.now()
 	doubtful, err := e.callStore(fewTries, func(ctx context.Context) (err error) {
@@ -158,7 +167,8 @@ func (a *arrival) claim(replace Owner, attempt int) (*Run, error) {
 		return nil, nil
 	}
 
-	run := a.newRun(claim.Lease, attempt, sent, doubtful)
+	run := a.newRun(claim.Lease, attempt, sent, nil)
+	run.doubtful = doubtful
 	if won && err == nil {
 		return run, nil
 	}

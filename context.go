@@ -3,6 +3,7 @@ package idem
 import (
 	"context"
 	"errors"
+	"iter"
 	"sync"
 	"time"
 )
@@ -30,6 +31,15 @@ type runKey struct{}
 func runFrom(ctx context.Context) *Run {
 	run, _ := ctx.Value(runKey{}).(*Run)
 	return run
+}
+
+// runsAround yields the guarded work that ctx belongs to, from the innermost out.
+func runsAround(ctx context.Context) iter.Seq[*Run] {
+	return func(yield func(*Run) bool) {
+		for run := runFrom(ctx); run != nil && yield(run); {
+			run = runFrom(run.ctx.values)
+		}
+	}
 }
 
 // runContext has the caller's values but not its cancellation. It starts its

@@ -1,6 +1,7 @@
 package idem
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strconv"
@@ -44,12 +45,6 @@ func DoOrRecover[T any](ctx context.Context, engine *Engine, call Call, work fun
 	if call.Op == "" {
 		return zero, errors.New(`idem: Call.Op is empty: name the kind of work, such as "charge"`)
 	}
-	if err := checkStorable[T](); err != nil {
-		return zero, err
-	}
-	if err := ctx.Err(); err != nil {
-		return zero, err
-	}
 	req := Request{Strategy: "call", Op: call.Op, Scope: call.Scope, Key: call.Key, Labels: call.Labels, Policy: call.Policy}
 	var err error
 	if req.Fingerprint, err = fingerprintInput(call.Input); err != nil {
@@ -62,14 +57,25 @@ func DoOrRecover[T any](ctx context.Context, engine *Engine, call Call, work fun
 			return result, verdict, err
 		}
 	}
-	run, record, err := engine.Begin(ctx, &req)
-	switch {
-	case err != nil:
-		return zero, err
-	case run == nil:
-		return decodeResult[T](record.Result)
+	return do(ctx, engine, &req, work)
+}
+
+func do[T any](ctx context.Context, engine *Engine, req *Request, work func(context.Context) (T, error)) (value T, err error) {
+	if err := cmp.Or(checkStorable[T](), ctx.Err()); err != nil {
+		return value, err
 	}
-	return runWork(run, work)
+	for redo := (Redo{}); ; {
+		run, record, err := engine.Begin(ctx, req)
+		switch {
+		case err != nil:
+			return value, err
+		case run == nil:
+			return decodeResult[T](record.Result)
+		}
+		if value, err := runWork(run, work); !redo.Again(ctx, run.RolledBack()) {
+			return value, err
+		}
+	}
 }
 
 func runWork[T any](run *Run, work func(context.Context) (T, error)) (T, error) {
@@ -102,6 +108,7 @@ func settleError(run *Run, err error) error {
 		return run.Abandon(err)
 	}
 	if marked, ok := errors.AsType[*retryableError](err); ok && !marked.spent {
+		run.retryable.Store(true)
 		run.Release()
 		// It speaks for this work alone. Guarded work around it may well have done something.
 		return &retryableError{error: err, spent: true}

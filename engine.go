@@ -19,7 +19,13 @@ import (
 // Engine decides whether work runs. It is safe for concurrent use, and any
 // number of engines, in any number of processes, may share one store.
 type Engine struct {
-	store     Store
+	// An engine has either a store or a ledger, and reads records from the one that it has.
+	store   Store
+	ledger  Ledger
+	records interface {
+		Get(context.Context, ID) (Record, error)
+	}
+
 	policy    Policy
 	namespace string
 	instance  string
@@ -49,6 +55,16 @@ func New(store Store, options Options) (*Engine, error) {
 	if store == nil {
 		return nil, errors.New("idem: the store is nil: open one with sqlitestore.Open or memstore.New")
 	}
+	e, err := newEngine(options)
+	if err != nil {
+		return nil, err
+	}
+	e.store, e.records = store, store
+	e.renewer.start(e)
+	return e, nil
+}
+
+func newEngine(options Options) (*Engine, error) {
 	if err := options.Policy.Validate(); err != nil {
 		return nil, fmt.Errorf("idem: Options.Policy: %w", err)
 	}
@@ -56,7 +72,6 @@ func New(store Store, options Options) (*Engine, error) {
 		return nil, errors.New("idem: Options.MaxInFlight, MaxWaiters and MaxPendingBytes must not be negative")
 	}
 	e := &Engine{
-		store:     store,
 		policy:    options.Policy.or(DefaultPolicy()),
 		namespace: options.Namespace,
 		instance:  cmp.Or(options.Instance, defaultInstance()),
@@ -69,7 +84,6 @@ func New(store Store, options Options) (*Engine, error) {
 	e.maxInFlight = int64(cmp.Or(options.MaxInFlight, 100_000))
 	e.waiters.Limit = int64(cmp.Or(options.MaxWaiters, 20_000))
 	e.pending.Limit = cmp.Or(options.MaxPendingBytes, 256<<20)
-	e.renewer.start(e)
 	return e, nil
 }
 
@@ -91,7 +105,7 @@ func (e *Engine) Ready(ctx context.Context) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, storeCallTime)
 	defer cancel()
-	if _, err := e.store.Get(ctx, ID{}); err != nil {
+	if _, err := e.records.Get(ctx, ID{}); err != nil {
 		return e.storeFailed(err)
 	}
 	return nil
@@ -125,9 +139,13 @@ func (e *Engine) giveUpRuns() (left int) {
 	var runs []*Run
 	e.lanes.each(func(run *Run) { runs = append(runs, run) })
 	for _, run := range runs {
-		if run.settled.Load() {
+		switch {
+		case run.transaction != nil:
+			run.ctx.cancel(ErrShutdown)
+			run.report("shutdown cancelled running work; its transaction will be rolled back", nil)
+		case run.settled.Load():
 			run.report("shutdown lost a write that the store had not taken; the record will read as unknown", nil)
-		} else {
+		default:
 			run.ctx.cancel(ErrShutdown)
 			run.report("shutdown cancelled running work; the record will read as unknown", nil)
 		}

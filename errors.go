@@ -19,6 +19,7 @@ const (
 	ErrTokenExpired        Code = "token-expired"
 	ErrSignatureInvalid    Code = "signature-invalid"
 	ErrInProgress          Code = "in-progress"
+	ErrLockBusy            Code = "lock-busy"
 	ErrDuplicate           Code = "duplicate"
 	ErrCallerMismatch      Code = "caller-mismatch"
 	ErrResultNotStored     Code = "result-not-stored"
@@ -28,6 +29,7 @@ const (
 	ErrOutcomeUnknown      Code = "outcome-unknown"
 	ErrUpstreamUnavailable Code = "upstream-unavailable"
 	ErrStoreUnavailable    Code = "store-unavailable"
+	ErrRolledBack          Code = "rolled-back"
 	ErrOverloaded          Code = "overloaded"
 )
 

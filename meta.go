@@ -21,6 +21,8 @@ const (
 	callerBound     = 2 // followed by callerHashSize bytes
 	callerHashSize  = 16
 
+	maxMatchedSize = sha256.Size + 1 + callerHashSize
+
 	// maxNoteSize cuts the parts of Meta that only help an operator to find the work.
 	maxNoteSize = 1024
 )
@@ -126,6 +128,14 @@ func note(text string) string {
 }
 
 func shorten(text string) string { return strings.ToValidUTF8(text[:maxNoteSize], "") + "…" }
+
+// matchedPart returns the fingerprint and the caller of a Meta that this engine has made.
+func matchedPart(meta []byte) []byte {
+	if meta[1+sha256.Size] == callerBound {
+		return meta[1 : 1+maxMatchedSize]
+	}
+	return meta[1 : 2+sha256.Size]
+}
 
 func splitMeta(meta []byte) (fingerprint, caller []byte, rest wire.Reader, err error) {
 	const callerAt = 1 + sha256.Size

@@ -23,6 +23,8 @@ const (
 //
 // Settling takes at most 5 s. If the store has not taken the write by then, it
 // is retried in the background and the call returns as if it had succeeded.
+//
+// On a [Ledger], Complete commits or returns a refusal, and the others roll back.
 type Run struct {
 	engine      *Engine
 	lane        *lane
@@ -36,6 +38,11 @@ type Run struct {
 	retryable   atomic.Bool
 	rerun       bool
 	doubtful    bool // a copy of its claim may still reach the store
+	stepped     atomic.Bool
+	match       [maxMatchedSize]byte // the fingerprint and the caller, for steps
+
+	transaction Transaction // on a ledger
+	rolledBack  error
 
 	// Guarded by the lane.
 	leaseOver bool
@@ -43,14 +50,18 @@ type Run struct {
 	renewedAt time.Duration
 }
 
-func (a *arrival) newRun(lease Lease, attempt int, sent time.Duration, doubtful bool) *Run {
+func (a *arrival) newRun(lease Lease, attempt int, sent time.Duration, transaction Transaction) *Run {
 	run := &Run{
-		engine: a.engine, lane: a.lane, lease: lease, key: a.req.Key, attempt: int32(attempt),
-		retention: a.policy.Retention, keepUnknown: a.policy.KeepUnknown,
-		rerun: a.policy.OnFailure == Rerun, doubtful: doubtful, renewedAt: sent,
+		engine: a.engine, lane: a.lane, lease: lease, key: a.req.Key, attempt: int32(attempt), transaction: transaction,
+		retention: a.policy.Retention, keepUnknown: a.policy.KeepUnknown, rerun: a.policy.OnFailure == Rerun, renewedAt: sent,
 	}
+	copy(run.match[:], matchedPart(*a.meta))
 	run.ctx.values, run.ctx.run, run.ctx.deadline = a.ctx, run, sent+a.policy.Timeout
-	a.engine.renewer.expect(lease.For)
+	if transaction == nil {
+		a.engine.renewer.expect(lease.For)
+	} else {
+		run.ctx.values = transaction.Bind(a.ctx)
+	}
 	a.lane.inFlight.Add(1)
 	a.lane.add(run)
 	return run
@@ -97,9 +108,14 @@ func (r *Run) Fail(result []byte) error {
 
 // Release frees the key, because this attempt did nothing. After a takeover the
 // earlier attempt is still in doubt, so the record goes back to unknown and the
-// next attempt is told that it is not the first.
+// next attempt is told that it is not the first. So it does after a [Step],
+// unless the work has called [MarkRetryable].
 func (r *Run) Release() {
-	_ = r.settle(r.undo(r.attempt > 1)) // only storing a result can be refused
+	halfDone := r.stepped.Load() && !r.retryable.Load()
+	if halfDone && !r.rerun && r.transaction == nil && !r.settled.Load() {
+		r.report("the work stopped after a step, and its outcome is unknown", nil)
+	}
+	_ = r.settle(r.undo(r.attempt > 1 || halfDone)) // only storing a result can be refused
 }
 
 // Abandon leaves the record unknown, for work that may still be going on
@@ -116,6 +132,10 @@ func (r *Run) giveUp(cause error, linger time.Duration) *Error {
 	if interruption := r.Interrupted(); interruption != nil && !errors.Is(cause, interruption) {
 		cause = errors.Join(interruption, cause)
 	}
+	if r.transaction != nil {
+		_ = r.settle(Finish{}) // as in Release
+		return RetryLater(ErrRolledBack, "The work for this key did not finish, and its transaction was rolled back.", cause)
+	}
 	if !r.settled.Load() {
 		r.report("the outcome of the work is unknown", cause)
 		_ = r.settle(Finish{State: Unknown, Linger: linger, Keep: r.keepUnknown}) // as in Release
@@ -127,7 +147,7 @@ func (r *Run) giveUp(cause error, linger time.Duration) *Error {
 func (r *Run) undo(wasUnknown bool) Finish {
 	switch {
 	case wasUnknown:
-		return Finish{State: Unknown, Keep: r.lease.Keep}
+		return Finish{State: Unknown, Keep: r.keepUnknown}
 	case r.doubtful:
 		return Finish{State: Absent, Keep: barTime}
 	}
@@ -148,6 +168,9 @@ func (r *Run) settle(finish Finish) error {
 		return nil
 	}
 	r.ctx.cancel(context.Canceled)
+	if r.transaction != nil {
+		return r.endTransaction(finish)
+	}
 	_, err := r.engine.callStore(manyTries, func(ctx context.Context) error { return r.write(ctx, finish) })
 	switch {
 	case err == nil:

@@ -70,7 +70,7 @@ func isDefinite(err error) bool {
 
 func (e *Engine) get(id ID) (record Record, err error) {
 	_, err = e.callStore(fewTries, func(ctx context.Context) (err error) {
-		record, err = e.store.Get(ctx, id)
+		record, err = e.records.Get(ctx, id)
 		return err
 	})
 	if err != nil {

@@ -142,9 +142,13 @@ func (g *Guard) Wrap(next http.Handler) http.Handler {
 func (g *Guard) protect(x *httpcore.Exchange, w http.ResponseWriter, r *http.Request, next http.Handler) {
 	defer x.Close()
 	action, err := x.Begin()
+	for action == httpcore.Run {
+		if err = g.run(x, w, r, next); !errors.Is(err, errAgain) {
+			break
+		}
+		action, err = x.Again()
+	}
 	switch action {
-	case httpcore.Run:
-		err = g.run(x, w, r, next)
 	case httpcore.Replay:
 		limitSlowClient(w, r, x.ReplaySize())
 		err = x.Replay(w)
@@ -152,7 +156,7 @@ func (g *Guard) protect(x *httpcore.Exchange, w http.ResponseWriter, r *http.Req
 		var inner heldRequest
 		defer inner.end(r)
 		next.ServeHTTP(w, inner.start(r.Context(), r, x.Body()))
-	case httpcore.Refuse:
+	case httpcore.Run, httpcore.Refuse:
 	}
 	switch {
 	case err == nil:

@@ -281,3 +281,33 @@ func TestRefusalsCanBeAPageOrTheUsersOwn(t *testing.T) {
 	}}, created)
 	s.send("POST", "/pay", "").WantText(t, "400 key-missing").WantHeader(t, "Idempotency-Error", "key-missing").WantHeader(t, "X-Should-Retry", "false")
 }
+
+func TestStatusAloneDoesNotFreeTheKeyAfterAStep(t *testing.T) {
+	for _, policy := range []idem.OnFailure{idem.Hold, idem.Rerun} {
+		steps := 0
+		s := newService(t, idemhttp.Options{Policy: idem.Policy{OnFailure: policy}}, func(w http.ResponseWriter, r *http.Request) {
+			if _, err := idem.Step(r.Context(), "reserve", func(context.Context) (int, error) { steps++; return steps, nil }); err != nil {
+				answers(500)(w, r)
+			} else if w.Header().Set("Idempotency-Release", r.Header.Get("Undone")); r.Header.Get("Limit") != "" {
+				answers(429)(w, r)
+			}
+		})
+		s.post("Limit: yes").WantFresh(t, 429)
+		s.send("POST", "/pay", "{}", theKey).WantRefusal(t, 422, "key-reused", false)
+		if policy == idem.Hold {
+			s.post().WantRefusal(t, 500, "outcome-unknown", false)
+		} else {
+			s.post().WantFresh(t, 200)
+		}
+
+		// The handler's own word frees it. Its step is still not run twice, nor shown to another caller.
+		again := func(headers ...string) testkit.Answer {
+			return s.send("POST", "/", "", append(headers, "Idempotency-Key: other")...)
+		}
+		again("Limit: yes", "Undone: true").WantFresh(t, 429)
+		again("Limit: yes", "Undone: true").WantFresh(t, 429)
+		if again("Authorization: bob").WantFresh(t, 500); steps != 2 {
+			t.Errorf("the steps of two requests ran %d times", steps)
+		}
+	}
+}

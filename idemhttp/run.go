@@ -9,6 +9,9 @@ import (
 	"github.com/idem/idem/internal/httpcore"
 )
 
+// errAgain says that the handler's transaction lost to another, and its response is void.
+var errAgain = errors.New("the transaction is to be run again")
+
 // run calls the handler and settles the record. It returns a refusal to answer
 // with, or ErrCutOff, in place of a response that must not be finished.
 func (g *Guard) run(x *httpcore.Exchange, w http.ResponseWriter, r *http.Request, next http.Handler) (err error) {
@@ -38,9 +41,10 @@ func (g *Guard) run(x *httpcore.Exchange, w http.ResponseWriter, r *http.Request
 	next.ServeHTTP(rec, call.held.start(x.Run.Context(), r, x.Body()))
 	rec.detach()
 	call.held.end(r)
-	x.DropBody()
 	trailers, err := rec.settle(x)
-	if settled = true; err == nil {
+	if settled = true; rec.stream == nil && x.Conflicted() {
+		return errAgain
+	} else if x.DropBody(); err == nil {
 		rec.finish(x, r, trailers)
 	}
 	return err

@@ -40,6 +40,7 @@ type Exchange struct {
 	parts   fingerprint.Request
 	tag     requestTag
 	result  []byte // of a replay
+	redo    idem.Redo
 
 	// These are worked out when first needed.
 	fingerprinted bool
@@ -99,7 +100,23 @@ func (x *Exchange) Begin() (Action, error) {
 	if err := x.describe(); err != nil {
 		return Refuse, err
 	}
-	run, record, err := c.engine.Begin(x.req.Context(), &x.request)
+	return x.ask(entry)
+}
+
+// Conflicted reports, after Settle, whether the handler's transaction was rolled back and is
+// worth running again. If so the adapter drops the response, unless part of it has left, and calls Again.
+func (x *Exchange) Conflicted() bool { return x.redo.Again(x.req.Context(), x.Run.RolledBack()) }
+
+// Again is Begin for a request that has Conflicted.
+func (x *Exchange) Again() (Action, error) {
+	x.reset(&x.core.memory)
+	x.Run = nil
+	return x.ask(nil)
+}
+
+// ask has the engine decide.
+func (x *Exchange) ask(entry *recentEntry) (Action, error) {
+	run, record, err := x.core.engine.Begin(x.req.Context(), &x.request)
 	switch {
 	case errors.Is(err, idem.ErrNested): // a guard further out has it
 		return Pass, nil
@@ -210,7 +227,7 @@ func (x *Exchange) Close() {
 	x.Run, x.req, x.result, x.parts.Body = nil, nil, nil, fingerprint.Body{}
 	r := &x.request
 	r.Op, r.Key, r.Credentials, r.IfNew = "", "", r.Credentials[:0], nil
-	x.fingerprinted, x.claims = false, nil
+	x.fingerprinted, x.claims, x.redo = false, nil, idem.Redo{}
 }
 
 func (x *Exchange) trace(outcome string, status int) {

@@ -59,7 +59,7 @@ func (c *Core) status(e *idem.Error) int {
 		return http.StatusUnauthorized
 	case idem.ErrInProgress:
 		return c.options.InProgressStatus
-	case idem.ErrDuplicate, idem.ErrCallerMismatch:
+	case idem.ErrDuplicate, idem.ErrCallerMismatch, idem.ErrLockBusy:
 		return http.StatusConflict
 	case idem.ErrResultNotStored:
 		return http.StatusGone
@@ -69,7 +69,7 @@ func (c *Core) status(e *idem.Error) int {
 		return http.StatusUnprocessableEntity
 	case idem.ErrUpstreamUnavailable:
 		return http.StatusBadGateway
-	case idem.ErrStoreUnavailable, idem.ErrOverloaded:
+	case idem.ErrStoreUnavailable, idem.ErrOverloaded, idem.ErrRolledBack:
 		return http.StatusServiceUnavailable
 	case idem.ErrOutcomeUnknown:
 		// Only the caller who saw it happen has a cause.

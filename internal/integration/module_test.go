@@ -23,6 +23,7 @@ func TestImportsPointInward(t *testing.T) {
 		"./store/mysqlstore":  `^idem/store/mysqlstore$|^github.com/go-sql-driver/|^filippo.io/edwards25519`,
 		"./idemhttp": `^idem/idemhttp$|^idem/internal/httpcore$|/httpsnoop$|/brotli|/klauspost/compress|/go-jose/|^golang.org/x/text/|` +
 			`^idem/internal/(cached|jwtauth|mac|pubkey|webhook|xmlpath)$`,
+		"./idemsql":    `^idem/(idemsql|internal/sqldriver)$`,
 		"./idemclient": `^idem/(idemclient|keygen)$|^github.com/(google/uuid|gofrs/flock)$|^golang.org/x/sys/`,
 	} {
 		listed := output(t, command(t.Context(), root, "go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", pkg))

@@ -4,6 +4,8 @@ package sqlstore
 
 import (
 	"context"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/idem/idem"
@@ -16,6 +18,24 @@ type Statement struct {
 	Args []any
 	// ByIndex says that it touches several rows, and must find them through an index however small the table looks.
 	ByIndex bool
+}
+
+// These give the server's time in Unix milliseconds. It is the same throughout a statement,
+// and is not the start of the transaction, as PostgreSQL's now() is.
+const (
+	PostgresNow = `floor(date_part('epoch', statement_timestamp()) * 1000)::bigint`
+	MySQLNow    = `(TIMESTAMPDIFF(MICROSECOND, TIMESTAMP'1970-01-01 00:00:00', UTC_TIMESTAMP(3)) DIV 1000)`
+)
+
+// Numbered turns the first count question marks into PostgreSQL's placeholders.
+func Numbered(sql string, count int) string {
+	var numbered strings.Builder
+	for n := range count {
+		before, after, _ := strings.Cut(sql, "?")
+		numbered.WriteString(before + "$" + strconv.Itoa(n+1))
+		sql = after
+	}
+	return numbered.String() + sql
 }
 
 // DB runs statements.

@@ -33,8 +33,7 @@ var schema = sqlstore.Schema{{
 
 type dialect struct{}
 
-// now is the same throughout a statement.
-const now = `(TIMESTAMPDIFF(MICROSECOND, TIMESTAMP'1970-01-01 00:00:00', UTC_TIMESTAMP(3)) DIV 1000)`
+const now = sqlstore.MySQLNow
 
 func (dialect) Now() string { return now }
 

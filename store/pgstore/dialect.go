@@ -2,7 +2,6 @@ package pgstore
 
 import (
 	"errors"
-	"strconv"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -34,19 +33,12 @@ var schema = sqlstore.Schema{{
 
 type dialect struct{}
 
-// now is the same throughout a statement, unlike clock_timestamp(), and is not the start of a transaction, as now() is.
-const now = `floor(date_part('epoch', statement_timestamp()) * 1000)::bigint`
+const now = sqlstore.PostgresNow
 
 func (dialect) Now() string { return now }
 
 func (dialect) Bind(sql string, args ...any) sqlstore.Statement {
-	var numbered strings.Builder
-	for n := range args {
-		before, after, _ := strings.Cut(sql, "?")
-		numbered.WriteString(before + "$" + strconv.Itoa(n+1))
-		sql = after
-	}
-	return sqlstore.Statement{SQL: numbered.String() + sql, Args: args}
+	return sqlstore.Statement{SQL: sqlstore.Numbered(sql, len(args)), Args: args}
 }
 
 // A batch of one takes the plain form of each statement, which is quicker.

@@ -4,9 +4,6 @@ package stores_test
 
 import (
 	"crypto/rand"
-	"errors"
-	"fmt"
-	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -45,16 +42,10 @@ func shared(start starter) starter {
 	})
 }
 
-// running skips the test on a machine that lacks the server, and fails it in CI.
 func running(t *testing.T, start starter) *testserver.Server {
 	t.Helper()
 	server, err := start()
-	if errors.Is(err, testserver.ErrMissing) && os.Getenv("CI") == "" {
-		fmt.Fprintf(os.Stderr, "SKIPPED %s: %v\n", t.Name(), err)
-		t.SkipNow()
-	} else if err != nil {
-		t.Fatal(err)
-	}
+	testserver.Need(t, err)
 	return server
 }
 

@@ -1,0 +1,123 @@
+package idemsql
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+
+	"github.com/idem/idem/internal/sqldriver"
+)
+
+// builder writes a statement about one row. What comes from the user goes through name or value, never text.
+type builder struct {
+	row  *rowRef
+	sql  []byte
+	args []any
+	err  error
+}
+
+var builders = sync.Pool{New: func() any { return new(builder) }}
+
+// build starts a statement, which exec or scan must end.
+func (r *rowRef) build(start string) *builder {
+	b, _ := builders.Get().(*builder)
+	b.row = r
+	return b.text(start)
+}
+
+func (b *builder) release() {
+	clear(b.args)
+	*b = builder{sql: b.sql[:0], args: b.args[:0]}
+	builders.Put(b)
+}
+
+func (b *builder) text(sql string) *builder {
+	b.sql = append(b.sql, sql...)
+	return b
+}
+
+func (b *builder) name(name string) *builder {
+	if name == "" || strings.IndexByte(name, 0) >= 0 {
+		b.err = fmt.Errorf("%q is not the name of a table or a column", name)
+	}
+	quote := b.row.dialect.quote
+	return b.text(quote).text(strings.ReplaceAll(name, quote, quote+quote)).text(quote)
+}
+
+func (b *builder) value(value any) *builder {
+	if b.args = append(b.args, value); b.row.dialect.family != PostgreSQL {
+		return b.text("?")
+	}
+	b.sql = strconv.AppendInt(append(b.sql, '$'), int64(len(b.args)), 10)
+	return b
+}
+
+func (b *builder) table() *builder {
+	schema, table := splitName(b.row.table)
+	if schema != "" {
+		b.name(schema).text(".")
+	}
+	return b.name(table)
+}
+
+// list calls write for each item, with the separator between them.
+func (b *builder) list(items []string, separator string, write func(item string)) *builder {
+	for i, item := range items {
+		if i > 0 {
+			b.text(separator)
+		}
+		write(item)
+	}
+	return b
+}
+
+func (b *builder) where() *builder {
+	return b.text(" WHERE ").list(b.row.columns, " AND ", func(name string) { b.name(name).text(" = ").value(b.row.key[name]) })
+}
+
+// selection writes the columns to read, and returns their pointers in that order.
+func (b *builder) selection(into Into) []any {
+	if len(into) == 0 {
+		b.text("1")
+		return []any{new(int64)}
+	}
+	pointers := make([]any, 0, len(into))
+	b.list(appendNames(make([]string, 0, 8), into), ", ", func(name string) {
+		pointers = append(pointers, into[name])
+		b.name(name)
+	})
+	return pointers
+}
+
+// update starts an UPDATE whose last assignment is to a column that the guard keeps to itself.
+func (r *rowRef) update(set Values, guarded string) *builder {
+	b := r.build("UPDATE ").table().text(" SET ")
+	for _, name := range appendNames(make([]string, 0, 8), set) {
+		if b.name(name).text(" = ").value(set[name]).text(", "); r.dialect.sameColumn(name, guarded) {
+			b.err = fmt.Errorf("the column %s is the guard's to set", guarded)
+		}
+	}
+	return b.name(guarded).text(" = ")
+}
+
+func (b *builder) exec(ctx context.Context) (changed int64, err error) {
+	defer b.release()
+	if b.err != nil {
+		return 0, b.err
+	}
+	return b.row.Exec(ctx, sqldriver.Statement{SQL: string(b.sql), Args: b.args})
+}
+
+func (b *builder) scan(ctx context.Context, pointers []any) (found bool, err error) {
+	defer b.release()
+	if b.err != nil {
+		return false, b.err
+	}
+	return b.row.QueryRow(ctx, sqldriver.Statement{SQL: string(b.sql), Args: b.args}, pointers...)
+}
+
+func (d *dialect) sameColumn(a, b string) bool {
+	return a == b || d.family != PostgreSQL && strings.EqualFold(a, b)
+}

@@ -1,0 +1,193 @@
+package idemsql
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"time"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/internal/sqldriver"
+)
+
+// ledger is the [idem.Ledger] in idem_calls.
+type ledger[Tx any] struct{ db *DB[Tx] }
+
+const rivalPoll = 40 * time.Millisecond
+
+var errRival = errors.New("another transaction holds the record")
+
+func (l ledger[Tx]) Begin(ctx context.Context, claim idem.Claim, policy idem.Policy) (_ idem.Transaction, record idem.Record, err error) {
+	claim.Meta = bytes.Clone(claim.Meta) // for the waiters
+	c := &call[Tx]{claim: claim, policy: policy, waitUntil: time.Now().Add(max(policy.Wait, 0))}
+	// What a joined transaction sees is not final, so it shares nothing with other callers.
+	joined := l.db.scopeOf(ctx) != nil
+	if !joined {
+		if c.turn, record, err = l.db.turns.await(ctx, claim.ID, c.waitUntil); c.turn == nil {
+			return nil, record, err
+		}
+	}
+	for giveUp := time.Now().Add(max(policy.Wait, callTime)); ; {
+		record, err = c.try(ctx, l.db)
+		if errors.Is(err, errRival) || err == nil && c.scope != nil {
+			c.turn.running()
+		}
+		pause := rivalPoll
+		switch {
+		case err == nil && c.scope != nil:
+			return c, record, nil
+		case errors.Is(err, errRival) && time.Now().Before(c.waitUntil):
+			pause = min(pause, time.Until(c.waitUntil))
+		case IsConflict(err) && !joined && time.Now().Before(giveUp):
+			pause = rand.N(pause / 4)
+		default:
+			err = refusalOf(ctx, err)
+			c.turn.end(record, err)
+			return nil, record, err
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+		}
+	}
+}
+
+func refusalOf(ctx context.Context, err error) error {
+	_, refused := errors.AsType[*idem.Error](err)
+	switch {
+	case err == nil || refused || errors.Is(err, errMisused):
+		return err
+	case ctx.Err() != nil:
+		return ctx.Err()
+	case errors.Is(err, errRival):
+		return errInProgress()
+	case IsConflict(err):
+		return errRolledBack(err)
+	}
+	return errUnavailable(err)
+}
+
+func errInProgress() error {
+	return idem.RetryLater(idem.ErrInProgress, "The first request with this key is still running.", nil)
+}
+
+func errRolledBack(cause error) *idem.Error {
+	return idem.RetryLater(idem.ErrRolledBack, "The transaction could not be committed, and nothing of it took effect.", cause)
+}
+
+// errUnavailable does not say that nothing ran, since an earlier attempt's commit may have been lost.
+func errUnavailable(cause error) *idem.Error {
+	return idem.RetryLater(idem.ErrStoreUnavailable, "The database did not answer. The request takes effect once however often it is sent.", cause)
+}
+
+func errCommittedEarly(cause error) *idem.Error {
+	return &idem.Error{Code: idem.ErrOutcomeUnknown, Err: cause,
+		Detail: "The work for this key ended its transaction by itself, so only part of it may have taken effect. Tell the service's developer."}
+}
+
+// call is one claim, and once that has won, the [idem.Transaction].
+type call[Tx any] struct {
+	*scope[Tx]
+	claim     idem.Claim
+	policy    idem.Policy
+	waitUntil time.Time
+	turn      *turn
+}
+
+// try sets c.scope if it wins. Otherwise it leaves nothing open.
+func (c *call[Tx]) try(ctx context.Context, db *DB[Tx]) (record idem.Record, err error) {
+	insert, firstTime := db.dialect.claim(&c.claim, c.policy.Retention), callTime
+	if db.dialect.family == MySQL { // whose insert waits for a rival
+		firstTime = max(time.Until(c.waitUntil), time.Second)
+	}
+	s, inserted, err := db.enter(ctx, insert, firstTime, c.policy.Timeout)
+	if s == nil {
+		return record, err
+	}
+	defer func() {
+		if s.note(err); c.scope == nil {
+			s.rollback()
+		}
+	}()
+	switch {
+	case err == nil && inserted == 1:
+		c.scope = s
+		return record, nil
+	case db.dialect.family == MySQL && (errors.Is(err, context.DeadlineExceeded) || kindOf(err) == lockTimeout):
+		return record, errRival
+	case err != nil && kindOf(err) != duplicate:
+		return record, err
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, callTime)
+	defer cancel()
+	record, expired, err := db.readCall(ctx, s.querier, c.claim.ID, db.dialect.latest)
+	if expired {
+		if _, err = s.querier.Exec(ctx, db.dialect.deleteExpired(c.claim.ID)); err == nil {
+			inserted, err = s.querier.Exec(ctx, insert)
+		}
+	}
+	switch {
+	case err == nil && inserted == 1:
+		c.scope = s
+	case err == nil && record.State == idem.Absent:
+		err = errRival
+	}
+	return record, err
+}
+
+func (l ledger[Tx]) Get(ctx context.Context, id idem.ID) (idem.Record, error) {
+	record, _, err := l.db.readCall(ctx, l.db.driver, id, "")
+	return record, err
+}
+
+func (db *DB[Tx]) readCall(ctx context.Context, q sqldriver.Querier, id idem.ID, locking string) (record idem.Record, expired bool, err error) {
+	var owner []byte
+	var claimed, expires, now, done int64
+	read := db.dialect.bind(`SELECT owner, meta, result, claimed_at, expires_at, `+db.dialect.now+
+		`, CASE WHEN result IS NULL THEN 0 ELSE 1 END FROM idem_calls WHERE id = `+db.dialect.blob+locking, db.dialect.bytes(id[:]))
+	found, err := q.QueryRow(ctx, read, &owner, &record.Meta, &record.Result, &claimed, &expires, &now, &done)
+	switch {
+	case err != nil || !found || expires <= now:
+		return idem.Record{ID: id}, err == nil && found, err
+	case done == 0:
+		return idem.Record{ID: id}, false, errCommittedEarly(nil)
+	}
+	record.ID, record.State = id, idem.Done
+	copy(record.Owner[:], owner)
+	record.ClaimedAt, record.ExpiresAt, record.ReadAt = time.UnixMilli(claimed), time.UnixMilli(expires), time.UnixMilli(now)
+	return record, false, nil
+}
+
+// lostCommitAttempts lets the next claim find out whether a commit with no reply took effect.
+const lostCommitAttempts = 3
+
+func (c *call[Tx]) Commit(result []byte) error {
+	result = append([]byte{}, result...) // not NULL, and the waiters' to keep
+	err := c.commit(c.db.dialect.complete(&c.claim, result, c.policy.Retention))
+	if err == nil {
+		c.turn.end(idem.Record{ID: c.claim.ID, State: idem.Done, Owner: c.claim.Owner, Meta: c.claim.Meta, Result: result}, nil)
+		return nil
+	}
+	c.turn.end(idem.Record{}, nil)
+	switch kind := kindOf(err); {
+	case errors.Is(err, sqldriver.ErrEnded):
+		return errCommittedEarly(err)
+	case c.failure() != nil:
+		return errRolledBack(c.failure())
+	case c.parent != nil:
+		return errRolledBack(err)
+	case kind == duplicate || kind == violation: // of a deferred constraint, which would fail again
+		return &idem.Error{Code: idem.ErrRolledBack, Err: err, Detail: "The database refused to commit the transaction, and nothing of it took effect."}
+	case errors.Is(err, context.DeadlineExceeded): // the caller has waited long enough
+		return errUnavailable(err)
+	}
+	return errUnavailable(&idem.Conflict{Err: err, Attempts: lostCommitAttempts})
+}
+
+func (c *call[Tx]) Rollback() error {
+	c.rollback()
+	c.turn.end(idem.Record{}, nil)
+	return c.failure()
+}

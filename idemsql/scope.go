@@ -1,0 +1,167 @@
+package idemsql
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/internal/sqldriver"
+)
+
+// scope is a transaction, or the part of one behind a savepoint.
+type scope[Tx any] struct {
+	db      *DB[Tx]
+	tx      Tx
+	querier sqldriver.Querier
+	conn    sqldriver.Conn[Tx] // of a transaction that the DB has opened
+
+	root, parent   *scope[Tx]
+	depth          int
+	keepsSavepoint bool
+	ended          atomic.Bool
+	occupied       atomic.Bool                   // by a savepoint
+	doomed         atomic.Pointer[idem.Conflict] // at the root: why it must not commit
+}
+
+type scopeKey[Tx any] struct{ db *DB[Tx] }
+
+// Bind implements [idem.Transaction].
+func (s *scope[Tx]) Bind(ctx context.Context) context.Context {
+	return context.WithValue(ctx, scopeKey[Tx]{s.db}, s)
+}
+
+// scopeOf skips what has ended, since a context can outlive its transaction.
+func (db *DB[Tx]) scopeOf(ctx context.Context) *scope[Tx] {
+	s, _ := ctx.Value(scopeKey[Tx]{db}).(*scope[Tx])
+	for s != nil && s.ended.Load() {
+		s = s.parent
+	}
+	return s
+}
+
+var (
+	errMisused  = errors.New("idemsql: the transaction cannot be joined")
+	errOccupied = fmt.Errorf("%w, since another call is using it: inside work, pass on the context that the work was given, and use one goroutine", errMisused)
+)
+
+// enter opens a transaction, or a savepoint in that of ctx, and runs a first statement. A scope that it
+// returns must be ended, also after an error.
+func (db *DB[Tx]) enter(ctx context.Context, first sqldriver.Statement, firstTime, limit time.Duration) (s *scope[Tx], changed int64, err error) {
+	parent := db.scopeOf(ctx)
+	if parent == nil {
+		return db.begin(ctx, first, firstTime, limit)
+	} else if cause := parent.root.doomed.Load(); cause != nil {
+		return nil, 0, cause.Err
+	} else if parent.occupied.Swap(true) {
+		return nil, 0, errOccupied
+	}
+	s = &scope[Tx]{db: db, tx: parent.tx, querier: parent.querier, root: parent.root, parent: parent, depth: parent.depth + 1}
+	if err := s.savepoint(ctx, "SAVEPOINT"); err != nil {
+		s.doom(err, 0)
+		parent.occupied.Store(false)
+		return nil, 0, err
+	}
+	if len(first.Args) > 0 { // the others are for a whole transaction
+		ctx, cancel := context.WithTimeout(ctx, firstTime)
+		defer cancel()
+		changed, err = s.querier.Exec(ctx, first)
+	}
+	return s, changed, err
+}
+
+func (s *scope[Tx]) savepoint(ctx context.Context, verb string) error {
+	ctx, cancel := context.WithTimeout(ctx, callTime)
+	defer cancel()
+	_, err := s.querier.Exec(ctx, sqldriver.Statement{SQL: verb + " idem_" + strconv.Itoa(s.depth)})
+	return err
+}
+
+const (
+	conflictAttempts = 100
+	// An error that the work has hidden may be a conflict, or come every time.
+	hiddenAttempts = 5
+)
+
+func (s *scope[Tx]) doom(cause error, attempts int) {
+	s.root.doomed.CompareAndSwap(nil, &idem.Conflict{Err: cause, Attempts: attempts})
+}
+
+// note keeps the transaction from committing after a conflict, whoever catches the error further out.
+func (s *scope[Tx]) note(err error) {
+	if s != nil && IsConflict(err) {
+		s.doom(err, conflictAttempts)
+	}
+}
+
+// failure returns the conflict, if there was one and it is this scope's to start again.
+func (s *scope[Tx]) failure() error {
+	if s == nil || s.conn == nil || s.doomed.Load() == nil {
+		return nil
+	}
+	return s.doomed.Load()
+}
+
+// commit ends the scope in any case. last proves that the transaction is still the one that began.
+func (s *scope[Tx]) commit(last sqldriver.Statement) (err error) {
+	ctx, cancel := context.WithTimeout(context.Background(), callTime)
+	defer cancel()
+	if cause := s.root.doomed.Load(); cause != nil {
+		err = cause.Err
+	} else if s.parent == nil {
+		err = s.conn.Commit(ctx, last)
+	} else if err = s.lastInSavepoint(ctx, last); err == nil {
+		s.ended.Store(true)
+		s.parent.occupied.Store(false)
+		return nil
+	}
+	if kindOf(err) == aborted && s.root.doomed.Load() == nil {
+		err = fmt.Errorf("%w: %w", errHidden, err)
+		s.doom(err, hiddenAttempts)
+	}
+	s.note(err)
+	s.end(ctx)
+	return err
+}
+
+func (s *scope[Tx]) lastInSavepoint(ctx context.Context, last sqldriver.Statement) error {
+	if len(last.Args) > 0 {
+		if err := last.Checked(s.querier.Exec(ctx, last)); err != nil {
+			return err
+		}
+	}
+	// A handler usually has one, which the commit releases and checks just as well.
+	if s.parent.conn != nil && !s.parent.keepsSavepoint {
+		s.parent.keepsSavepoint = true
+		return nil
+	}
+	return s.savepoint(ctx, "RELEASE SAVEPOINT")
+}
+
+// rollback does nothing to a scope that has ended.
+func (s *scope[Tx]) rollback() {
+	if !s.ended.Load() {
+		ctx, cancel := context.WithTimeout(context.Background(), callTime)
+		defer cancel()
+		s.end(ctx)
+	}
+}
+
+func (s *scope[Tx]) end(ctx context.Context) {
+	if s.ended.Store(true); s.parent == nil {
+		s.conn.Close(ctx)
+		s.db.leave()
+		return
+	}
+	defer s.parent.occupied.Store(false)
+	err := s.savepoint(ctx, "ROLLBACK TO SAVEPOINT")
+	if err == nil {
+		err = s.savepoint(ctx, "RELEASE SAVEPOINT")
+	}
+	if err != nil { // its writes cannot be told from the others
+		s.doom(fmt.Errorf("roll back to a savepoint: %w", err), hiddenAttempts)
+	}
+}

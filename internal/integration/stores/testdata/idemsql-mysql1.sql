@@ -1,0 +1,31 @@
+CREATE TABLE IF NOT EXISTS idem_sql_schema (version INT NOT NULL PRIMARY KEY) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS idem_calls (
+	id         VARBINARY(32) NOT NULL PRIMARY KEY,
+	owner      VARBINARY(16) NOT NULL,
+	claimed_at BIGINT        NOT NULL,
+	sweep_at   BIGINT        NOT NULL,
+	expires_at BIGINT        NOT NULL,
+	meta       LONGBLOB      NOT NULL,
+	result     LONGBLOB,
+	INDEX idem_calls_by_sweep (sweep_at)
+) ENGINE = InnoDB;
+
+CREATE TABLE IF NOT EXISTS idem_history (
+	number   BIGINT         NOT NULL AUTO_INCREMENT PRIMARY KEY,
+	moved_at BIGINT         NOT NULL,
+	subject  VARBINARY(32)  NOT NULL,
+	state    VARBINARY(255) NOT NULL,
+	INDEX idem_history_by_subject (subject)
+) ENGINE = InnoDB;
+
+INSERT INTO idem_sql_schema VALUES (1) ON DUPLICATE KEY UPDATE version = version;
+
+CREATE TABLE orders (id INTEGER PRIMARY KEY, state VARCHAR(20) NOT NULL);
+INSERT INTO orders VALUES (7, 'paid');
+INSERT INTO idem_calls (id, owner, meta, result, claimed_at, sweep_at, expires_at) VALUES (
+	x'27f8fa84847b76745cc2111d2bd68f254a53756bab1376a0972328781c04c1ee',
+	x'0d46e7fe30c19a145417785417e230e0',
+	x'017860384866af4177231cb6a1f781357de189d3c7c32f3e0daf47c5dd1c2e71bb0001e2d403000463616c6c0370617903616461016b0000076669787475726500',
+	x'01227265636569707422', 1798896895059, 11022268931913, 11022268931917);
+INSERT INTO idem_history (subject, state, moved_at) VALUES (x'1a31662c89cb8922d906112b80d27cb9cb8418ed0877c94ae3111cc53887b2bd', x'70616964', 1798896895063);

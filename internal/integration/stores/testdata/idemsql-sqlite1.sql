@@ -1,0 +1,33 @@
+CREATE TABLE IF NOT EXISTS idem_sql_schema (version INTEGER PRIMARY KEY);
+
+CREATE TABLE IF NOT EXISTS idem_calls (
+	id         BLOB    NOT NULL PRIMARY KEY,
+	owner      BLOB    NOT NULL,
+	claimed_at INTEGER NOT NULL,
+	sweep_at   INTEGER NOT NULL,
+	expires_at INTEGER NOT NULL,
+	meta       BLOB    NOT NULL,
+	result     BLOB
+);
+
+CREATE INDEX IF NOT EXISTS idem_calls_by_sweep ON idem_calls (sweep_at);
+
+CREATE TABLE IF NOT EXISTS idem_history (
+	number   INTEGER PRIMARY KEY,
+	moved_at INTEGER NOT NULL,
+	subject  BLOB    NOT NULL,
+	state    BLOB    NOT NULL
+);
+
+CREATE INDEX IF NOT EXISTS idem_history_by_subject ON idem_history (subject);
+
+INSERT INTO idem_sql_schema VALUES (1) ON CONFLICT DO NOTHING;
+
+CREATE TABLE orders (id INTEGER PRIMARY KEY, state VARCHAR(20) NOT NULL);
+INSERT INTO orders VALUES (7, 'paid');
+INSERT INTO idem_calls (id, owner, meta, result, claimed_at, sweep_at, expires_at) VALUES (
+	x'27f8fa84847b76745cc2111d2bd68f254a53756bab1376a0972328781c04c1ee',
+	x'30c38f9ff01326835b335d847d114a49',
+	x'017860384866af4177231cb6a1f781357de189d3c7c32f3e0daf47c5dd1c2e71bb0001e2d403000463616c6c0370617903616461016b0000076669787475726500',
+	x'01227265636569707422', 1798896891357, 11022268928211, 11022268928212);
+INSERT INTO idem_history (subject, state, moved_at) VALUES (x'1a31662c89cb8922d906112b80d27cb9cb8418ed0877c94ae3111cc53887b2bd', x'70616964', 1798896891358);

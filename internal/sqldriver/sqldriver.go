@@ -1,0 +1,77 @@
+// Package sqldriver is the little that package idemsql needs of database/sql or pgx.
+package sqldriver
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+)
+
+// Statement is SQL with its values.
+type Statement struct {
+	SQL  string
+	Args []any
+	// MustChange says that the statement fails with ErrUnchanged if it changes no row.
+	MustChange bool
+}
+
+var (
+	// ErrUnchanged is the error of a statement that had to change a row.
+	ErrUnchanged = errors.New("the record is no longer in the transaction")
+	// ErrEnded says that the work has ended a transaction that was not its own.
+	ErrEnded = errors.New("the work must not commit or roll back the transaction that it is given")
+)
+
+// Checked applies MustChange to a statement's outcome.
+func (s *Statement) Checked(changed int64, err error) error {
+	if err == nil && s.MustChange && changed == 0 {
+		return ErrUnchanged
+	}
+	return err
+}
+
+// Found turns the error of reading one row into that of [Querier].
+func Found(err error) (bool, error) {
+	if errors.Is(err, sql.ErrNoRows) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Querier runs statements.
+type Querier interface {
+	Exec(ctx context.Context, statement Statement) (changed int64, err error)
+	Query(ctx context.Context, statement Statement, each func(scan func(...any) error) error) error
+	// QueryRow reads the first row, and reports whether there is one.
+	QueryRow(ctx context.Context, statement Statement, into ...any) (found bool, err error)
+}
+
+// Driver is a pool whose transactions the user knows as Tx.
+type Driver[Tx any] interface {
+	Querier
+	// In runs statements in the user's transaction.
+	In(tx Tx) (Querier, error)
+	// WithContext is for a kind of transaction that carries its context.
+	WithContext(ctx context.Context, tx Tx) Tx
+	Connect(ctx context.Context) (Conn[Tx], error)
+}
+
+// Conn is a connection for one transaction. Begin and Commit each send a statement along, unless its
+// SQL is empty, in one round trip where the driver can. Every method returns when its context ends.
+type Conn[Tx any] interface {
+	// Querier can be used after Begin.
+	Querier
+	// Begin's context does not govern the transaction.
+	Begin(ctx context.Context, options Begin) (tx Tx, changed int64, err error)
+	Commit(ctx context.Context, last Statement) error
+	// Close rolls back what is not committed, and gives the connection up.
+	Close(ctx context.Context)
+}
+
+// Begin says how a transaction starts.
+type Begin struct {
+	Isolation sql.IsolationLevel
+	First     Statement
+	// NoAutocommit keeps MySQL from committing the statements that follow a deadlock.
+	NoAutocommit bool
+}

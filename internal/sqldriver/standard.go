@@ -1,0 +1,158 @@
+package sqldriver
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+)
+
+// Runner is what a pool and a transaction of database/sql have in common.
+type Runner interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
+}
+
+type runner struct{ Runner }
+
+func (r runner) Exec(ctx context.Context, statement Statement) (int64, error) {
+	result, err := r.ExecContext(ctx, statement.SQL, statement.Args...)
+	if err != nil {
+		return 0, err
+	}
+	changed, _ := result.RowsAffected() // some drivers have no count for a statement such as SAVEPOINT
+	return changed, nil
+}
+
+func (r runner) Query(ctx context.Context, statement Statement, each func(scan func(...any) error) error) error {
+	rows, err := r.QueryContext(ctx, statement.SQL, statement.Args...)
+	if err != nil {
+		return err
+	}
+	defer rows.Close()
+	for err == nil && rows.Next() {
+		err = each(rows.Scan)
+	}
+	return errors.Join(err, rows.Err())
+}
+
+func (r runner) QueryRow(ctx context.Context, statement Statement, into ...any) (bool, error) {
+	return Found(r.QueryRowContext(ctx, statement.SQL, statement.Args...).Scan(into...))
+}
+
+// Standard is a [Driver] on database/sql, or on a library above it.
+type Standard[Tx any] struct {
+	runner
+	pool   *sql.DB
+	wrap   func(*sql.Tx) Tx
+	unwrap func(Tx) (Runner, error)
+}
+
+// NewStandard takes the functions that turn a transaction into the user's kind and back.
+func NewStandard[Tx any](pool *sql.DB, wrap func(*sql.Tx) Tx, unwrap func(Tx) (Runner, error)) *Standard[Tx] {
+	return &Standard[Tx]{runner{pool}, pool, wrap, unwrap}
+}
+
+// In implements [Driver].
+func (s *Standard[Tx]) In(tx Tx) (Querier, error) {
+	inner, err := s.unwrap(tx)
+	return runner{inner}, err
+}
+
+// WithContext implements [Driver].
+func (*Standard[Tx]) WithContext(_ context.Context, tx Tx) Tx { return tx }
+
+// Connect implements [Driver].
+func (s *Standard[Tx]) Connect(ctx context.Context) (Conn[Tx], error) {
+	conn, err := s.pool.Conn(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return &standardConn[Tx]{conn: conn, wrap: s.wrap}, nil
+}
+
+type standardConn[Tx any] struct {
+	runner
+	conn *sql.Conn
+	wrap func(*sql.Tx) Tx
+
+	tx           *sql.Tx
+	abort        context.CancelFunc
+	noAutocommit bool
+	committed    bool
+	doubtful     bool // its state is not known, so it must not be used again
+}
+
+func (c *standardConn[Tx]) Begin(ctx context.Context, options Begin) (tx Tx, changed int64, err error) {
+	if c.noAutocommit = options.NoAutocommit; c.noAutocommit {
+		if _, err := c.conn.ExecContext(ctx, "SET autocommit = 0"); err != nil {
+			return tx, 0, err
+		}
+	}
+	var life context.Context
+	life, c.abort = context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, c.abort)
+	c.tx, err = c.conn.BeginTx(life, &sql.TxOptions{Isolation: options.Isolation})
+	if c.doubtful = !stop(); c.doubtful {
+		err = ctx.Err()
+	}
+	if err != nil {
+		return tx, 0, err
+	}
+	if c.Runner = c.tx; options.First.SQL != "" {
+		changed, err = c.Exec(ctx, options.First)
+	}
+	return c.wrap(c.tx), changed, err
+}
+
+func (c *standardConn[Tx]) Commit(ctx context.Context, last Statement) (err error) {
+	if last.SQL != "" {
+		err = last.Checked(c.Exec(ctx, last))
+	}
+	if err == nil {
+		err = within(ctx, c.tx.Commit)
+		c.committed, c.doubtful = err == nil, err != nil
+	}
+	if errors.Is(err, sql.ErrTxDone) && ctx.Err() == nil {
+		return ErrEnded
+	}
+	return err
+}
+
+func (c *standardConn[Tx]) Close(ctx context.Context) {
+	if c.abort != nil {
+		defer c.abort()
+	}
+	if c.committed && !c.noAutocommit {
+		_ = c.conn.Close() // it is open
+		return
+	}
+	_ = within(ctx, func() error { // the server rolls back when a connection ends
+		if c.tx != nil {
+			if err := c.tx.Rollback(); err != nil && !errors.Is(err, sql.ErrTxDone) {
+				c.doubtful = true
+			}
+		}
+		if c.noAutocommit && !c.doubtful { // which would commit whatever is left
+			_, err := c.conn.ExecContext(ctx, "SET autocommit = 1")
+			c.doubtful = err != nil
+		}
+		if c.doubtful {
+			return c.conn.Raw(func(any) error { return driver.ErrBadConn })
+		}
+		return c.conn.Close()
+	})
+}
+
+// within is for the calls of database/sql that take no context, and would wait on a hung server for ever.
+func within(ctx context.Context, call func() error) error {
+	done := make(chan error, 1)
+	go func() { done <- call() }()
+	select {
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
