@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/idem/idem/internal/wire"
 )
 
 // Request describes one attempt at an operation, for [Engine.Begin].
@@ -80,6 +82,7 @@ type arrival struct {
 	meta      *[]byte
 	record    Record        // the latest that it has seen
 	waitUntil time.Duration // zero until it first waits
+	origin    Owner         // of that record's first attempt
 }
 
 // decide returns a Run, a refusal, or neither when a.record is to be replayed.
@@ -96,7 +99,7 @@ func (a *arrival) decide() (run *Run, err error) {
 			return nil, err
 		}
 		var info Info
-		if info, err = a.record.Info(); err != nil {
+		if info, a.origin, err = a.record.describe(); err != nil {
 			break
 		}
 		if info.State == Running {
@@ -140,6 +143,9 @@ func (a *arrival) claim(replace Owner, attempt int) (*Run, error) {
 		return nil, err
 	}
 	*a.meta = e.appendMeta((*a.meta)[:0], a.req, a.id, attempt, a.policy.Timeout)
+	if attempt > 1 {
+		*a.meta = wire.Append(*a.meta, a.origin[:])
+	}
 	claim := Claim{
 		Lease: Lease{ID: a.id, Owner: newOwner(e.mark), For: a.policy.Lease, Keep: a.policy.keepUnfinished()},
 		Meta:  *a.meta, Replace: replace,

@@ -82,7 +82,7 @@ func newEngine(options Options) (*Engine, error) {
 		stopped:   make(chan struct{}),
 	}
 	e.maxInFlight = int64(cmp.Or(options.MaxInFlight, 100_000))
-	e.waiters.Limit = int64(cmp.Or(options.MaxWaiters, 20_000))
+	e.waiters.Limit = int64(cmp.Or(options.MaxWaiters, budget.DefaultWaiters))
 	e.pending.Limit = cmp.Or(options.MaxPendingBytes, 256<<20)
 	return e, nil
 }
@@ -169,10 +169,10 @@ func (e *Engine) leave(l *lane) {
 }
 
 // mayClaim lets work that is already running make nested calls during shutdown,
-// or it could not finish.
+// or it could not finish. A ledger needs nothing that stops, so it serves the work of other engines too.
 func (e *Engine) mayClaim(ctx context.Context) error {
 	if e.closing.Load() {
-		if outer := runFrom(ctx); outer == nil || outer.engine != e || outer.settled.Load() || outer.Interrupted() != nil {
+		if outer := runFrom(ctx); outer == nil || outer.engine != e && e.ledger == nil || outer.settled.Load() || outer.Interrupted() != nil {
 			return errShuttingDown()
 		}
 	}

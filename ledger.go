@@ -53,6 +53,17 @@ func (a *arrival) claimInTransaction(claim Claim) (*Run, error) {
 	return a.newRun(claim.Lease, 1, a.engine.now(), transaction), nil
 }
 
+// Leased returns the receipt of the innermost guarded work under ctx that is not in a transaction of its
+// own, or the zero one. A ledger must not let such work join a transaction that is older than it.
+func Leased(ctx context.Context) Receipt {
+	for run := range runsAround(ctx) {
+		if run.transaction == nil {
+			return run.Receipt()
+		}
+	}
+	return Receipt{}
+}
+
 func (r *Run) endTransaction(finish Finish) error {
 	defer r.retire()
 	if finish.State != Done {

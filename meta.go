@@ -21,8 +21,6 @@ const (
 	callerBound     = 2 // followed by callerHashSize bytes
 	callerHashSize  = 16
 
-	maxMatchedSize = sha256.Size + 1 + callerHashSize
-
 	// maxNoteSize cuts the parts of Meta that only help an operator to find the work.
 	maxNoteSize = 1024
 )
@@ -51,9 +49,15 @@ type Info struct {
 
 // Info decodes the record's Meta and judges its state as of ReadAt.
 func (r Record) Info() (Info, error) {
+	info, _, err := r.describe()
+	return info, err
+}
+
+// describe also returns the owner of the first attempt.
+func (r Record) describe() (_ Info, origin Owner, _ error) {
 	_, _, reader, err := splitMeta(r.Meta)
 	if err != nil {
-		return Info{}, err
+		return Info{}, origin, err
 	}
 	info := Info{ID: r.ID, State: r.State, StartedAt: r.ClaimedAt, StoppedBy: r.LeaseUntil, ExpiresAt: r.ExpiresAt}
 	info.Attempt = int(reader.Uint())
@@ -63,8 +67,11 @@ func (r Record) Info() (Info, error) {
 	for range reader.Count() {
 		info.Labels = append(info.Labels, Label{reader.Text(), reader.Text()})
 	}
+	if origin = r.Owner; len(reader.Rest()) > 0 {
+		copy(origin[:], reader.Bytes())
+	}
 	if !reader.OK() {
-		return Info{}, errUnreadable("its description is cut short")
+		return Info{}, origin, errUnreadable("its description is cut short")
 	}
 	if r.State == Running {
 		if !r.LeaseUntil.After(r.ReadAt) || !deadline.After(r.ReadAt) {
@@ -74,7 +81,7 @@ func (r Record) Info() (Info, error) {
 			info.StoppedBy = deadline
 		}
 	}
-	return info, nil
+	return info, origin, nil
 }
 
 // Conceal returns what a record holds in place of a secret scope or label, so
@@ -128,14 +135,6 @@ func note(text string) string {
 }
 
 func shorten(text string) string { return strings.ToValidUTF8(text[:maxNoteSize], "") + "…" }
-
-// matchedPart returns the fingerprint and the caller of a Meta that this engine has made.
-func matchedPart(meta []byte) []byte {
-	if meta[1+sha256.Size] == callerBound {
-		return meta[1 : 1+maxMatchedSize]
-	}
-	return meta[1 : 2+sha256.Size]
-}
 
 func splitMeta(meta []byte) (fingerprint, caller []byte, rest wire.Reader, err error) {
 	const callerAt = 1 + sha256.Size

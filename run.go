@@ -3,6 +3,7 @@ package idem
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"math/rand/v2"
 	"sync/atomic"
@@ -39,7 +40,8 @@ type Run struct {
 	rerun       bool
 	doubtful    bool // a copy of its claim may still reach the store
 	stepped     atomic.Bool
-	match       [maxMatchedSize]byte // the fingerprint and the caller, for steps
+	fingerprint [sha256.Size]byte
+	origin      Owner // of the first attempt since the key was free
 
 	transaction Transaction // on a ledger
 	rolledBack  error
@@ -55,7 +57,9 @@ func (a *arrival) newRun(lease Lease, attempt int, sent time.Duration, transacti
 		engine: a.engine, lane: a.lane, lease: lease, key: a.req.Key, attempt: int32(attempt), transaction: transaction,
 		retention: a.policy.Retention, keepUnknown: a.policy.KeepUnknown, rerun: a.policy.OnFailure == Rerun, renewedAt: sent,
 	}
-	copy(run.match[:], matchedPart(*a.meta))
+	if run.fingerprint, run.origin = a.req.Fingerprint, lease.Owner; attempt > 1 {
+		run.origin = a.origin
+	}
 	run.ctx.values, run.ctx.run, run.ctx.deadline = a.ctx, run, sent+a.policy.Timeout
 	if transaction == nil {
 		a.engine.renewer.expect(lease.For)

@@ -17,7 +17,7 @@ func ChildKey(ctx context.Context, name string) string {
 	var sum [sha256.Size]byte
 	if run := runFrom(ctx); run != nil {
 		// Not the credentials, which may be refreshed between attempts.
-		sum = sha256.Sum256(slices.Concat(run.lease.ID[:], run.match[:sha256.Size], []byte(name)))
+		sum = sha256.Sum256(slices.Concat(run.lease.ID[:], run.fingerprint[:], []byte(name)))
 	} else {
 		_, _ = rand.Read(sum[:]) // never fails
 	}
@@ -29,14 +29,19 @@ func ChildKey(ctx context.Context, name string) string {
 // was cut short runs again, so give an outside service [ChildKey].
 //
 // Once a step may have had an effect, an error or a status code no longer frees the work's key: the
-// record is unknown, which under Rerun means that the same request resumes it. Outside guarded work a step just runs.
+// record is unknown, which under Rerun means that the same request resumes it. Work that frees the key
+// itself, with [Retryable], must have undone its steps, since they all run again. Outside guarded work a step just runs.
 func Step[T any](ctx context.Context, name string, work func(context.Context) (T, error)) (T, error) {
 	parent := runFrom(ctx)
 	if parent == nil {
 		return work(ctx)
+	} else if parent.transaction != nil {
+		return *new(T), errStepInTransaction
 	}
 	return StepOn(ctx, parent.engine, name, work)
 }
+
+var errStepInTransaction = errors.New("idem: this step is inside a transaction, whose rollback would not undo it: run work with steps on an ordinary engine")
 
 // StepOn is [Step] with the record on another engine, as package idemsql needs.
 func StepOn[T any](ctx context.Context, engine *Engine, name string, work func(context.Context) (T, error)) (value T, err error) {
@@ -45,7 +50,11 @@ func StepOn[T any](ctx context.Context, engine *Engine, name string, work func(c
 	}
 	req := Request{Strategy: "step", Op: name, Key: ChildKey(ctx, ""), Policy: Policy{OnFailure: Rerun, Retention: time.Minute}}
 	if parent := runFrom(ctx); parent != nil {
-		req.Credentials, req.Labels = parent.match[sha256.Size:], []Label{{"parent", parent.key}}
+		if parent.transaction != nil && parent.engine != engine {
+			return value, errStepInTransaction
+		}
+		// Once the key has been free again, the work is new and so are its steps.
+		req.Scope, req.Labels = hex.EncodeToString(parent.origin[:]), []Label{{"parent", parent.key}}
 		// It ends with its parent, so that a takeover of that finds it over too.
 		req.Policy.Timeout = max(parent.ctx.deadline-parent.engine.now(), time.Millisecond)
 		req.Policy.Lease, req.Policy.Retention, req.Policy.KeepUnknown = parent.lease.For, parent.keepUnknown, parent.keepUnknown
@@ -56,7 +65,7 @@ func StepOn[T any](ctx context.Context, engine *Engine, name string, work func(c
 		return value, failure
 	})
 	_, harmless := errors.AsType[*retryableError](failure)
-	if rolledBack := failure != nil && engine.ledger != nil; !harmless && !rolledBack {
+	if rolledBack := failure != nil && engine.ledger != nil; err == nil || !harmless && !rolledBack {
 		for outer := range runsAround(ctx) {
 			outer.stepped.Store(true)
 		}

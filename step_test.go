@@ -59,9 +59,10 @@ func TestRetryResumesAfterTheLastStepAndAnotherRequestDoesNot(t *testing.T) {
 	}
 	_, harmless := pay(1, "a", idem.Retryable(errDeclined))
 	_, failed := pay(5, "b", errDeclined)
+	_, _ = pay(5, "b", errDeclined)
 	_, other := pay(6, "", nil)
 	got, err := pay(5, "", nil)
-	if !errors.Is(harmless, errDeclined) || !errors.Is(failed, errDeclined) || !errors.Is(other, idem.ErrKeyReused) || got != "a2b4" || err != nil {
+	if !errors.Is(harmless, errDeclined) || !errors.Is(failed, errDeclined) || !errors.Is(other, idem.ErrKeyReused) || got != "a2b5" || err != nil {
 		t.Errorf("got %v, %v, %v, and then %q, %v after the steps %v", harmless, failed, other, got, err, ran)
 	}
 }

@@ -300,14 +300,13 @@ func TestStatusAloneDoesNotFreeTheKeyAfterAStep(t *testing.T) {
 			s.post().WantFresh(t, 200)
 		}
 
-		// The handler's own word frees it. Its step is still not run twice, nor shown to another caller.
+		// The handler's own word frees it, and then its steps are new too.
 		again := func(headers ...string) testkit.Answer {
 			return s.send("POST", "/", "", append(headers, "Idempotency-Key: other")...)
 		}
 		again("Limit: yes", "Undone: true").WantFresh(t, 429)
-		again("Limit: yes", "Undone: true").WantFresh(t, 429)
-		if again("Authorization: bob").WantFresh(t, 500); steps != 2 {
-			t.Errorf("the steps of two requests ran %d times", steps)
+		if again().WantFresh(t, 200); steps != 3 {
+			t.Errorf("the steps ran %d times", steps)
 		}
 	}
 }

@@ -74,7 +74,18 @@ func (b *builder) list(items []string, separator string, write func(item string)
 }
 
 func (b *builder) where() *builder {
-	return b.text(" WHERE ").list(b.row.columns, " AND ", func(name string) { b.name(name).text(" = ").value(b.row.key[name]) })
+	return b.text(" WHERE ").list(b.row.columns, " AND ", func(name string) { b.name(name).text(" = ").value(b.row.keyValue(name)) })
+}
+
+// keyValue gives MySQL a number as text: it would compare a column of text as numbers, where "7" and "007" are both 7.
+func (r *rowRef) keyValue(column string) any {
+	if r.dialect.family == MySQL {
+		switch value := plain(r.key[column]).(type) {
+		case int64, uint64, float64:
+			return fmt.Sprint(value)
+		}
+	}
+	return r.key[column]
 }
 
 // selection writes the columns to read, and returns their pointers in that order.

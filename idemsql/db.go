@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/internal/budget"
 	"github.com/idem/idem/internal/rules"
 	"github.com/idem/idem/internal/sqldriver"
 )
@@ -60,6 +61,7 @@ func New(ctx context.Context, pool *sql.DB, options Options) (*DB[*sql.Tx], erro
 // NewOnDriver is what the sub-packages build on.
 func NewOnDriver[Tx any](ctx context.Context, driver sqldriver.Driver[Tx], options Options) (_ *DB[Tx], err error) {
 	db := &DB[Tx]{driver: driver, isolation: options.Isolation}
+	db.turns.waiters.Limit = int64(cmp.Or(options.Engine.MaxWaiters, budget.DefaultWaiters))
 	policy := &options.Engine.Policy
 	policy.Retention, policy.OnFailure = cmp.Or(policy.Retention, 30*24*time.Hour), cmp.Or(policy.OnFailure, idem.Rerun)
 	if db.engine, err = idem.NewOnLedger(ledger[Tx]{db}, options.Engine); err != nil {
@@ -96,7 +98,7 @@ func (db *DB[Tx]) prepare(ctx context.Context) (err error) {
 // Give it to a guard, such as idemhttp's, and the guarded work finds the transaction through [DB.Transact].
 func (db *DB[Tx]) Engine() *idem.Engine { return db.engine }
 
-// Shutdown is that of [idem.Engine]. Close the pool afterwards.
+// Shutdown is that of [idem.Engine]. Close the pool afterwards, once no work on another engine has steps left.
 func (db *DB[Tx]) Shutdown(ctx context.Context) error {
 	db.stopSweeper()
 	return db.engine.Shutdown(ctx)
@@ -116,8 +118,8 @@ func (db *DB[Tx]) begin(ctx context.Context, first sqldriver.Statement, firstTim
 			return nil, 0, fmt.Errorf("get a connection: %w", err)
 		}
 	}
-	s = &scope[Tx]{db: db, conn: conn, querier: conn}
-	s.root = s
+	s = &scope[Tx]{db: db, conn: conn, querier: conn, leased: idem.Leased(ctx)}
+	s.root, s.hiddenAttempts = s, db.dialect.hiddenAttempts(first)
 	ctx, cancel := context.WithTimeout(ctx, firstTime)
 	defer cancel()
 	if s.tx, changed, err = conn.Begin(ctx, sqldriver.Begin{Isolation: db.isolation, First: first, NoAutocommit: db.autocommits}); err == nil {

@@ -62,6 +62,15 @@ func newDialect(family Family) *dialect {
 	return d
 }
 
+// hiddenAttempts bounds the runs of work that has lost its transaction and not said why: that may be a conflict,
+// or happen every time. One run is all where its writes may have committed, and no record would show that.
+func (d *dialect) hiddenAttempts(first sqldriver.Statement) int {
+	if d.family == SQLite || d.family == MySQL && first.SQL != d.claimSQL {
+		return 1
+	}
+	return 5
+}
+
 // detect asks the server, since a driver may be wrapped or have any name.
 func detect(ctx context.Context, pool sqldriver.Querier) (*dialect, error) {
 	var version string

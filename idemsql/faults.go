@@ -2,6 +2,7 @@ package idemsql
 
 import (
 	"errors"
+	"fmt"
 	"regexp"
 	"strings"
 
@@ -9,7 +10,8 @@ import (
 )
 
 // IsConflict reports whether a transaction failed because of another, as in a deadlock or a
-// serialization failure, so that it may succeed if it is run again from its start.
+// serialization failure, so that it may succeed if it is run again from its start. The
+// driver's error must be in its chain: wrap it with %w.
 func IsConflict(err error) bool { return kindOf(err) == conflict }
 
 var (
@@ -29,9 +31,6 @@ const (
 	cancelled
 )
 
-// Codes are read from the text, so that no driver is linked and an error may have been wrapped with %v.
-var codeInText = regexp.MustCompile(`SQLSTATE (\w{5})|\bError (\d{4})\b`)
-
 var kindByCode = map[string]faultKind{
 	"40001": conflict, "40P01": conflict, "25P02": aborted, "23505": duplicate, "55P03": lockTimeout, "57014": cancelled,
 	"23502": violation, "23503": violation, "23514": violation, "23P01": violation, "P0001": violation,
@@ -40,12 +39,15 @@ var kindByCode = map[string]faultKind{
 	"1205": lockTimeout, "3572": lockTimeout, "3024": lockTimeout, "1969": lockTimeout,
 }
 
-var kindByText = map[string]faultKind{
-	"database is locked": conflict, "database table is locked": conflict, "SQLITE_BUSY": conflict,
+var kindBySQLiteText = map[string]faultKind{
+	"database is locked": conflict, "database table is locked": conflict,
 	"no such savepoint": aborted, "no transaction is active": aborted, "constraint failed": violation,
-	"resulted in rollback": aborted, "in a failed transaction": aborted, // of pgx and lib/pq
 }
 
+var mysqlCode = regexp.MustCompile(`^Error (\d{4})`)
+
+// kindOf knows the drivers' errors by the names of their types, so that it links none of them,
+// and takes no text from the application or its users for the database's.
 func kindOf(err error) faultKind {
 	var postgres interface{ SQLState() string }
 	switch {
@@ -58,13 +60,32 @@ func kindOf(err error) faultKind {
 	case errors.As(err, &postgres):
 		return kindByCode[postgres.SQLState()]
 	}
-	text := err.Error()
-	if found := codeInText.FindStringSubmatch(text); found != nil {
-		return kindByCode[found[1]+found[2]]
+	return kindInTree(err)
+}
+
+func kindInTree(err error) faultKind {
+	text, typeName := err.Error(), fmt.Sprintf("%T", err)
+	switch code := mysqlCode.FindStringSubmatch(text); {
+	case code != nil && strings.HasSuffix(typeName, "MySQLError"):
+		return kindByCode[code[1]]
+	case strings.Contains(typeName, "sqlite"):
+		for part, kind := range kindBySQLiteText {
+			if strings.Contains(text, part) {
+				return kind
+			}
+		}
+	case text == "commit unexpectedly resulted in rollback", strings.HasSuffix(text, "in a failed transaction"): // of pgx and lib/pq
+		return aborted
 	}
-	for part, kind := range kindByText {
-		if strings.Contains(text, part) {
-			return kind
+	causes := []error{errors.Unwrap(err)}
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		causes = joined.Unwrap()
+	}
+	for _, cause := range causes {
+		if cause != nil {
+			if kind := kindInTree(cause); kind != other {
+				return kind
+			}
 		}
 	}
 	return other

@@ -83,7 +83,7 @@ func errUnavailable(cause error) *idem.Error {
 
 func errCommittedEarly(cause error) *idem.Error {
 	return &idem.Error{Code: idem.ErrOutcomeUnknown, Err: cause,
-		Detail: "The work for this key ended its transaction by itself, so only part of it may have taken effect. Tell the service's developer."}
+		Detail: "The work for this key went on after its transaction had ended, so only part of it may have taken effect. Tell the service's developer."}
 }
 
 // call is one claim, and once that has won, the [idem.Transaction].
@@ -170,13 +170,18 @@ func (c *call[Tx]) Commit(result []byte) error {
 		c.turn.end(idem.Record{ID: c.claim.ID, State: idem.Done, Owner: c.claim.Owner, Meta: c.claim.Meta, Result: result}, nil)
 		return nil
 	}
-	c.turn.end(idem.Record{}, nil)
+	defer c.turn.end(idem.Record{}, nil)
 	switch kind := kindOf(err); {
+	case errors.Is(err, errHidden) && c.db.dialect.family == SQLite:
+		c.markUnknown()
+		return errCommittedEarly(err)
+	case errors.Is(err, errStray):
+		return &idem.Error{Code: idem.ErrRolledBack, Err: err, Detail: "The work left its transaction in use, and nothing of it took effect. Tell the service's developer."}
 	case errors.Is(err, sqldriver.ErrEnded):
 		return errCommittedEarly(err)
 	case c.failure() != nil:
 		return errRolledBack(c.failure())
-	case c.parent != nil:
+	case c.parent != nil || errors.Is(err, sqldriver.ErrNotSent) && !errors.Is(err, context.DeadlineExceeded):
 		return errRolledBack(err)
 	case kind == duplicate || kind == violation: // of a deferred constraint, which would fail again
 		return &idem.Error{Code: idem.ErrRolledBack, Err: err, Detail: "The database refused to commit the transaction, and nothing of it took effect."}
@@ -184,6 +189,15 @@ func (c *call[Tx]) Commit(result []byte) error {
 		return errUnavailable(err)
 	}
 	return errUnavailable(&idem.Conflict{Err: err, Attempts: lostCommitAttempts})
+}
+
+// markUnknown commits the claim without a result, for work whose later statements SQLite has committed one by one.
+func (c *call[Tx]) markUnknown() {
+	if c.parent == nil {
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		_, _ = c.db.driver.Exec(ctx, c.db.dialect.claim(&c.claim, c.policy.Retention)) // this caller is told in any case
+	}
 }
 
 func (c *call[Tx]) Rollback() error {

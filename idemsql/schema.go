@@ -108,7 +108,7 @@ func (db *DB[Tx]) migrate(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		defer conn.Close(ctx)
+		defer conn.Close(ctx, false)
 		var begin sqldriver.Begin
 		if family == PostgreSQL {
 			begin = sqldriver.Begin{Isolation: sql.LevelReadCommitted, First: sqldriver.Statement{SQL: fmt.Sprintf(`SELECT pg_advisory_xact_lock(%d)`, migrationLock)}}

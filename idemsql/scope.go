@@ -19,6 +19,9 @@ type scope[Tx any] struct {
 	querier sqldriver.Querier
 	conn    sqldriver.Conn[Tx] // of a transaction that the DB has opened
 
+	leased         idem.Receipt // the guarded work that it began in
+	hiddenAttempts int
+
 	root, parent   *scope[Tx]
 	depth          int
 	keepsSavepoint bool
@@ -46,6 +49,8 @@ func (db *DB[Tx]) scopeOf(ctx context.Context) *scope[Tx] {
 var (
 	errMisused  = errors.New("idemsql: the transaction cannot be joined")
 	errOccupied = fmt.Errorf("%w, since another call is using it: inside work, pass on the context that the work was given, and use one goroutine", errMisused)
+	errOlder    = fmt.Errorf("%w by work on an ordinary engine, whose result would be stored even if that were rolled back: begin that work outside the transaction", errMisused)
+	errStray    = errors.New("a call was still using the transaction when its work had ended: give background work a context of its own")
 )
 
 // enter opens a transaction, or a savepoint in that of ctx, and runs a first statement. A scope that it
@@ -56,10 +61,15 @@ func (db *DB[Tx]) enter(ctx context.Context, first sqldriver.Statement, firstTim
 		return db.begin(ctx, first, firstTime, limit)
 	} else if cause := parent.root.doomed.Load(); cause != nil {
 		return nil, 0, cause.Err
+	} else if parent.leased != idem.Leased(ctx) {
+		return nil, 0, errOlder
 	} else if parent.occupied.Swap(true) {
 		return nil, 0, errOccupied
+	} else if parent.ended.Load() { // just now
+		parent.occupied.Store(false)
+		return db.enter(ctx, first, firstTime, limit)
 	}
-	s = &scope[Tx]{db: db, tx: parent.tx, querier: parent.querier, root: parent.root, parent: parent, depth: parent.depth + 1}
+	s = &scope[Tx]{db: db, tx: parent.tx, querier: parent.querier, leased: parent.leased, root: parent.root, parent: parent, depth: parent.depth + 1}
 	if err := s.savepoint(ctx, "SAVEPOINT"); err != nil {
 		s.doom(err, 0)
 		parent.occupied.Store(false)
@@ -80,11 +90,7 @@ func (s *scope[Tx]) savepoint(ctx context.Context, verb string) error {
 	return err
 }
 
-const (
-	conflictAttempts = 100
-	// An error that the work has hidden may be a conflict, or come every time.
-	hiddenAttempts = 5
-)
+const conflictAttempts = 100
 
 func (s *scope[Tx]) doom(cause error, attempts int) {
 	s.root.doomed.CompareAndSwap(nil, &idem.Conflict{Err: cause, Attempts: attempts})
@@ -109,21 +115,21 @@ func (s *scope[Tx]) failure() error {
 func (s *scope[Tx]) commit(last sqldriver.Statement) (err error) {
 	ctx, cancel := context.WithTimeout(context.Background(), callTime)
 	defer cancel()
+	vacant := s.vacate()
 	if cause := s.root.doomed.Load(); cause != nil {
 		err = cause.Err
 	} else if s.parent == nil {
 		err = s.conn.Commit(ctx, last)
 	} else if err = s.lastInSavepoint(ctx, last); err == nil {
-		s.ended.Store(true)
 		s.parent.occupied.Store(false)
 		return nil
 	}
 	if kindOf(err) == aborted && s.root.doomed.Load() == nil {
 		err = fmt.Errorf("%w: %w", errHidden, err)
-		s.doom(err, hiddenAttempts)
+		s.doom(err, s.root.hiddenAttempts)
 	}
 	s.note(err)
-	s.end(ctx)
+	s.end(ctx, vacant)
 	return err
 }
 
@@ -134,7 +140,8 @@ func (s *scope[Tx]) lastInSavepoint(ctx context.Context, last sqldriver.Statemen
 		}
 	}
 	// A handler usually has one, which the commit releases and checks just as well.
-	if s.parent.conn != nil && !s.parent.keepsSavepoint {
+	// Not on SQLite, where the next would begin a transaction of its own if this one had been lost.
+	if s.parent.conn != nil && !s.parent.keepsSavepoint && s.db.dialect.family != SQLite {
 		s.parent.keepsSavepoint = true
 		return nil
 	}
@@ -146,14 +153,33 @@ func (s *scope[Tx]) rollback() {
 	if !s.ended.Load() {
 		ctx, cancel := context.WithTimeout(context.Background(), callTime)
 		defer cancel()
-		s.end(ctx)
+		s.end(ctx, s.vacate())
 	}
 }
 
-func (s *scope[Tx]) end(ctx context.Context) {
-	if s.ended.Store(true); s.parent == nil {
-		s.conn.Close(ctx)
+// strayTime is how long a goroutine that the work has left behind may finish its call.
+const strayTime = time.Second
+
+// vacate lets no new call join, and reports whether none is left inside.
+func (s *scope[Tx]) vacate() bool {
+	s.ended.Store(true)
+	for waited := time.Duration(0); s.occupied.Load(); waited += 5 * time.Millisecond {
+		if waited >= strayTime {
+			s.doom(errStray, 1)
+			return false
+		}
+		time.Sleep(5 * time.Millisecond)
+	}
+	return true
+}
+
+// end leaves the connection to a call that is still inside. The whole transaction then ends with that connection.
+func (s *scope[Tx]) end(ctx context.Context, vacant bool) {
+	if s.parent == nil {
+		s.conn.Close(ctx, !vacant)
 		s.db.leave()
+	}
+	if s.parent == nil || !vacant {
 		return
 	}
 	defer s.parent.occupied.Store(false)
@@ -162,6 +188,6 @@ func (s *scope[Tx]) end(ctx context.Context) {
 		err = s.savepoint(ctx, "RELEASE SAVEPOINT")
 	}
 	if err != nil { // its writes cannot be told from the others
-		s.doom(fmt.Errorf("roll back to a savepoint: %w", err), hiddenAttempts)
+		s.doom(fmt.Errorf("roll back to a savepoint: %w", err), s.root.hiddenAttempts)
 	}
 }

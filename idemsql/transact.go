@@ -48,7 +48,7 @@ func (db *DB[Tx]) transactOnce(ctx context.Context, work func(context.Context, T
 // After a deadlock MySQL commits each further statement of tx by itself, so work must return that error
 // at once. Only in a transaction that the DB has opened, as with Transact, is it safe if work does not.
 func (db *DB[Tx]) Join(ctx context.Context, tx Tx) context.Context {
-	s := &scope[Tx]{db: db, tx: tx}
+	s := &scope[Tx]{db: db, tx: tx, leased: idem.Leased(ctx)}
 	if outer := db.scopeOf(ctx); outer != nil {
 		s.depth = outer.depth // so that savepoints have other names
 	}

@@ -7,13 +7,15 @@ import (
 	"time"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/internal/budget"
 )
 
 // turns lets one caller for each id go to the database. Its duplicates in this
 // process hold no connection while they wait, and share what it finds.
 type turns struct {
-	mu    sync.Mutex
-	taken map[idem.ID]*turn
+	mu      sync.Mutex
+	taken   map[idem.ID]*turn
+	waiters budget.Budget
 }
 
 type turn struct {
@@ -58,6 +60,10 @@ func (ts *turns) take(id idem.ID) (t *turn, mine bool) {
 }
 
 func (t *turn) wait(ctx context.Context, until time.Time) error {
+	if !t.turns.waiters.Take(1) {
+		return idem.RetryLater(idem.ErrOverloaded, "Too many duplicates are waiting for running requests.", nil)
+	}
+	defer t.turns.waiters.Add(-1)
 	select {
 	case <-t.decided:
 	case <-ctx.Done():

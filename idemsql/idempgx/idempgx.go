@@ -126,6 +126,9 @@ func (c *conn) Commit(ctx context.Context, last sqldriver.Statement) error {
 	case 'E':
 		return pgx.ErrTxCommitRollback
 	}
+	if c.pooled.Conn().PgConn().IsBusy() {
+		return sqldriver.ErrNotSent
+	}
 	var batch pgx.Batch
 	var changed int64
 	queue(&batch, last, &changed)
@@ -137,7 +140,11 @@ func (c *conn) Commit(ctx context.Context, last sqldriver.Statement) error {
 	return err
 }
 
-func (c *conn) Close(ctx context.Context) {
+func (c *conn) Close(ctx context.Context, inUse bool) {
+	if inUse {
+		_ = c.pooled.Hijack().PgConn().Conn().Close() // only the socket is safe to touch
+		return
+	}
 	if c.tx.Tx = closed; c.pooled.Conn().PgConn().TxStatus() != 'I' {
 		_, _ = c.pooled.Exec(ctx, "ROLLBACK") // the pool drops a connection that is still in a transaction
 	}

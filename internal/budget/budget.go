@@ -3,6 +3,9 @@ package budget
 
 import "sync/atomic"
 
+// DefaultWaiters is how many duplicates may wait at once.
+const DefaultWaiters = 20_000
+
 // Budget is safe for concurrent use. Set Limit before the first use.
 type Budget struct {
 	Limit int64

@@ -18,6 +18,8 @@ type Statement struct {
 var (
 	// ErrUnchanged is the error of a statement that had to change a row.
 	ErrUnchanged = errors.New("the record is no longer in the transaction")
+	// ErrNotSent says that a commit failed before COMMIT was sent.
+	ErrNotSent = errors.New("the transaction's last statement failed, as it does if the work leaves rows open")
 	// ErrEnded says that the work has ended a transaction that was not its own.
 	ErrEnded = errors.New("the work must not commit or roll back the transaction that it is given")
 )
@@ -64,8 +66,9 @@ type Conn[Tx any] interface {
 	// Begin's context does not govern the transaction.
 	Begin(ctx context.Context, options Begin) (tx Tx, changed int64, err error)
 	Commit(ctx context.Context, last Statement) error
-	// Close rolls back what is not committed, and gives the connection up.
-	Close(ctx context.Context)
+	// Close rolls back what is not committed, and gives the connection up. If
+	// someone may still be using it, it is never used again.
+	Close(ctx context.Context, inUse bool)
 }
 
 // Begin says how a transaction starts.

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"fmt"
 )
 
 // Runner is what a pool and a transaction of database/sql have in common.
@@ -108,7 +109,10 @@ func (c *standardConn[Tx]) Begin(ctx context.Context, options Begin) (tx Tx, cha
 
 func (c *standardConn[Tx]) Commit(ctx context.Context, last Statement) (err error) {
 	if last.SQL != "" {
-		err = last.Checked(c.Exec(ctx, last))
+		changed, failure := c.Exec(ctx, last)
+		if err = last.Checked(changed, failure); failure != nil {
+			err = fmt.Errorf("%w: %w", ErrNotSent, failure)
+		}
 	}
 	if err == nil {
 		err = within(ctx, c.tx.Commit)
@@ -120,7 +124,8 @@ func (c *standardConn[Tx]) Commit(ctx context.Context, last Statement) (err erro
 	return err
 }
 
-func (c *standardConn[Tx]) Close(ctx context.Context) {
+func (c *standardConn[Tx]) Close(ctx context.Context, inUse bool) {
+	c.doubtful = c.doubtful || inUse
 	if c.abort != nil {
 		defer c.abort()
 	}

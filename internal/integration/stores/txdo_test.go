@@ -205,7 +205,12 @@ func (a *app[Tx]) deadlockIsRunAgain(hide bool) {
 		testkit.Must(idemsql.Do(a.Context(), a.DB, keyed("k"), func(ctx context.Context, tx Tx) (int, error) { return 0, work(ctx, tx, 1) }))
 	})
 	callers.Go(func() {
-		testkit.Check(a.Transact(a.Context(), func(ctx context.Context, tx Tx) error { return work(ctx, tx, 2) }))
+		second := func(ctx context.Context, tx Tx) error { return work(ctx, tx, 2) }
+		err := a.Transact(a.Context(), second)
+		if hide && a.isMySQL() && err != nil { // which, with no record, cannot be told from a commit
+			err = a.Transact(a.Context(), second)
+		}
+		testkit.Check(err)
 	})
 	if callers.Wait(); runs.Load() < 3 && !a.isSQLite() {
 		a.Errorf("there was no deadlock in %d runs", runs.Load())

@@ -90,6 +90,20 @@ func (a *app[Tx]) versions() {
 	a.want(update(3, 1, values{"n": 9}), idemsql.ErrNotFound)
 	wantError(a.T, update(2, 2, values{"version": 9}), "the guard's to set")
 
+	a.run(`CREATE TABLE codes (code VARCHAR(9) PRIMARY KEY, big BIGINT UNIQUE, version BIGINT)`,
+		`INSERT INTO codes VALUES ('7', 1152921504606846976, 1), ('007', 1152921504606846977, 1)`)
+	for version, key := range []values{{"code": 7}, {"big": 1 << 60}} {
+		if a.isMySQL() { // which compares text with a number loosely
+			testkit.Check(a.in(func(ctx context.Context, tx Tx) error {
+				return a.Table("codes").Update(ctx, tx, key, int64(version+1), nil)
+			}))
+			if a.number("SELECT version FROM codes WHERE code = '007'") != version+1 {
+				a.Errorf("the key %v changed another row", key)
+			}
+			a.run("UPDATE codes SET version = version + 1 WHERE code = '007'")
+		}
+	}
+
 	modify := func(change func(n int) (values, error)) error {
 		return a.in(func(ctx context.Context, tx Tx) error {
 			var n int
