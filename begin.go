@@ -125,7 +125,7 @@ func (a *arrival) faceAbsent() (run *Run, err error) {
 // nested reports whether the caller is the work for this very record.
 func (a *arrival) nested() bool {
 	for outer := range runsAround(a.ctx) {
-		if outer.lease.Owner == a.record.Owner || outer.transaction != nil && outer.lease.ID == a.id && outer.engine == a.engine && !outer.settled.Load() {
+		if outer.lease.Owner == a.record.Owner || outer.inTransaction() && outer.lease.ID == a.id && outer.engine == a.engine && !outer.settled.Load() {
 			return true
 		}
 	}

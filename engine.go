@@ -140,7 +140,7 @@ func (e *Engine) giveUpRuns() (left int) {
 	e.lanes.each(func(run *Run) { runs = append(runs, run) })
 	for _, run := range runs {
 		switch {
-		case run.transaction != nil:
+		case run.inTransaction():
 			run.ctx.cancel(ErrShutdown)
 			run.report("shutdown cancelled running work; its transaction will be rolled back", nil)
 		case run.settled.Load():

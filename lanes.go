@@ -51,7 +51,7 @@ func (ls *lanes) each(visit func(*Run)) {
 
 func (l *lane) add(run *Run) {
 	l.mu.Lock()
-	run.slot = len(l.runs)
+	run.slot = int32(len(l.runs))
 	l.runs = append(l.runs, run)
 	l.mu.Unlock()
 }

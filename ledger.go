@@ -57,7 +57,7 @@ func (a *arrival) claimInTransaction(claim Claim) (*Run, error) {
 // own, or the zero one. A ledger must not let such work join a transaction that is older than it.
 func Leased(ctx context.Context) Receipt {
 	for run := range runsAround(ctx) {
-		if run.transaction == nil {
+		if !run.inTransaction() {
 			return run.Receipt()
 		}
 	}
@@ -67,15 +67,20 @@ func Leased(ctx context.Context) Receipt {
 func (r *Run) endTransaction(finish Finish) error {
 	defer r.retire()
 	if finish.State != Done {
-		r.rolledBack = r.transaction.Rollback()
+		r.rare.rolledBack = r.rare.transaction.Rollback()
 		return nil
 	}
-	r.rolledBack = r.transaction.Commit(finish.Result)
-	return r.rolledBack
+	r.rare.rolledBack = r.rare.transaction.Commit(finish.Result)
+	return r.rare.rolledBack
 }
 
 // RolledBack returns what went wrong with the transaction of a Run that is settled, for [Redo.Again].
-func (r *Run) RolledBack() error { return r.rolledBack }
+func (r *Run) RolledBack() error {
+	if r.rare == nil {
+		return nil
+	}
+	return r.rare.rolledBack
+}
 
 // Conflict is the failure of a transaction that may succeed if it is run again from its start.
 type Conflict struct {

@@ -34,31 +34,44 @@ type Run struct {
 	keepUnknown time.Duration
 	key         string
 	ctx         runContext
+	fingerprint [sha256.Size]byte
+	rare        *rareParts // apart, since each byte of a Run is paid for by every request
 	attempt     int32
 	settled     atomic.Bool
 	retryable   atomic.Bool
+	stepped     atomic.Bool
 	rerun       bool
 	doubtful    bool // a copy of its claim may still reach the store
-	stepped     atomic.Bool
-	fingerprint [sha256.Size]byte
-	origin      Owner // of the first attempt since the key was free
-
-	transaction Transaction // on a ledger
-	rolledBack  error
 
 	// Guarded by the lane.
 	leaseOver bool
-	slot      int
+	slot      int32
 	renewedAt time.Duration
+}
+
+// rareParts are those of a takeover, or of a Run on a ledger.
+type rareParts struct {
+	origin      Owner // of the first attempt since the key was free
+	transaction Transaction
+	rolledBack  error
+}
+
+func (r *Run) inTransaction() bool { return r.engine.ledger != nil }
+
+func (r *Run) origin() Owner {
+	if r.attempt > 1 {
+		return r.rare.origin
+	}
+	return r.lease.Owner
 }
 
 func (a *arrival) newRun(lease Lease, attempt int, sent time.Duration, transaction Transaction) *Run {
 	run := &Run{
-		engine: a.engine, lane: a.lane, lease: lease, key: a.req.Key, attempt: int32(attempt), transaction: transaction,
+		engine: a.engine, lane: a.lane, lease: lease, key: a.req.Key, attempt: int32(attempt), fingerprint: a.req.Fingerprint,
 		retention: a.policy.Retention, keepUnknown: a.policy.KeepUnknown, rerun: a.policy.OnFailure == Rerun, renewedAt: sent,
 	}
-	if run.fingerprint, run.origin = a.req.Fingerprint, lease.Owner; attempt > 1 {
-		run.origin = a.origin
+	if attempt > 1 || transaction != nil {
+		run.rare = &rareParts{origin: a.origin, transaction: transaction}
 	}
 	run.ctx.values, run.ctx.run, run.ctx.deadline = a.ctx, run, sent+a.policy.Timeout
 	if transaction == nil {
@@ -116,7 +129,7 @@ func (r *Run) Fail(result []byte) error {
 // unless the work has called [MarkRetryable].
 func (r *Run) Release() {
 	halfDone := r.stepped.Load() && !r.retryable.Load()
-	if halfDone && !r.rerun && r.transaction == nil && !r.settled.Load() {
+	if halfDone && !r.rerun && !r.inTransaction() && !r.settled.Load() {
 		r.report("the work stopped after a step, and its outcome is unknown", nil)
 	}
 	_ = r.settle(r.undo(r.attempt > 1 || halfDone)) // only storing a result can be refused
@@ -136,7 +149,7 @@ func (r *Run) giveUp(cause error, linger time.Duration) *Error {
 	if interruption := r.Interrupted(); interruption != nil && !errors.Is(cause, interruption) {
 		cause = errors.Join(interruption, cause)
 	}
-	if r.transaction != nil {
+	if r.inTransaction() {
 		_ = r.settle(Finish{}) // as in Release
 		return RetryLater(ErrRolledBack, "The work for this key did not finish, and its transaction was rolled back.", cause)
 	}
@@ -172,7 +185,7 @@ func (r *Run) settle(finish Finish) error {
 		return nil
 	}
 	r.ctx.cancel(context.Canceled)
-	if r.transaction != nil {
+	if r.inTransaction() {
 		return r.endTransaction(finish)
 	}
 	_, err := r.engine.callStore(manyTries, func(ctx context.Context) error { return r.write(ctx, finish) })

@@ -35,7 +35,7 @@ func Step[T any](ctx context.Context, name string, work func(context.Context) (T
 	parent := runFrom(ctx)
 	if parent == nil {
 		return work(ctx)
-	} else if parent.transaction != nil {
+	} else if parent.inTransaction() {
 		return *new(T), errStepInTransaction
 	}
 	return StepOn(ctx, parent.engine, name, work)
@@ -50,11 +50,12 @@ func StepOn[T any](ctx context.Context, engine *Engine, name string, work func(c
 	}
 	req := Request{Strategy: "step", Op: name, Key: ChildKey(ctx, ""), Policy: Policy{OnFailure: Rerun, Retention: time.Minute}}
 	if parent := runFrom(ctx); parent != nil {
-		if parent.transaction != nil && parent.engine != engine {
+		if parent.inTransaction() && parent.engine != engine {
 			return value, errStepInTransaction
 		}
 		// Once the key has been free again, the work is new and so are its steps.
-		req.Scope, req.Labels = hex.EncodeToString(parent.origin[:]), []Label{{"parent", parent.key}}
+		origin := parent.origin()
+		req.Scope, req.Labels = hex.EncodeToString(origin[:]), []Label{{"parent", parent.key}}
 		// It ends with its parent, so that a takeover of that finds it over too.
 		req.Policy.Timeout = max(parent.ctx.deadline-parent.engine.now(), time.Millisecond)
 		req.Policy.Lease, req.Policy.Retention, req.Policy.KeepUnknown = parent.lease.For, parent.keepUnknown, parent.keepUnknown

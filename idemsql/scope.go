@@ -59,13 +59,15 @@ func (db *DB[Tx]) enter(ctx context.Context, first sqldriver.Statement, firstTim
 	parent := db.scopeOf(ctx)
 	if parent == nil {
 		return db.begin(ctx, first, firstTime, limit)
-	} else if cause := parent.root.doomed.Load(); cause != nil {
+	}
+	switch cause := parent.root.doomed.Load(); {
+	case cause != nil:
 		return nil, 0, cause.Err
-	} else if parent.leased != idem.Leased(ctx) {
+	case parent.leased != idem.Leased(ctx):
 		return nil, 0, errOlder
-	} else if parent.occupied.Swap(true) {
+	case parent.occupied.Swap(true):
 		return nil, 0, errOccupied
-	} else if parent.ended.Load() { // just now
+	case parent.ended.Load(): // just now
 		parent.occupied.Store(false)
 		return db.enter(ctx, first, firstTime, limit)
 	}

@@ -105,7 +105,10 @@ func (x *Exchange) Begin() (Action, error) {
 
 // Conflicted reports, after Settle, whether the handler's transaction was rolled back and is
 // worth running again. If so the adapter drops the response, unless part of it has left, and calls Again.
-func (x *Exchange) Conflicted() bool { return x.redo.Again(x.req.Context(), x.Run.RolledBack()) }
+func (x *Exchange) Conflicted() bool {
+	err := x.Run.RolledBack()
+	return err != nil && x.redo.Again(x.req.Context(), err)
+}
 
 // Again is Begin for a request that has Conflicted.
 func (x *Exchange) Again() (Action, error) {
@@ -146,7 +149,6 @@ func (x *Exchange) repeat(result []byte) (Action, error) {
 // read takes from the request what says whose it is and what it asks.
 func (x *Exchange) read() (err error) {
 	c, r := x.core, &x.request
-	r.Policy = c.options.Policy
 	if c.options.Strategy == Key {
 		if r.Key, err = c.parseKey(x.headers.get(keyLines)); err != nil {
 			return err
@@ -186,6 +188,9 @@ func (x *Exchange) describe() error {
 	c, r := x.core, &x.request
 	r.Strategy, r.Method, r.Path = string(c.options.Strategy), x.parts.Method, x.parts.Path
 	r.SecretScope, r.TrustedScope, r.Recover = c.secretScope, c.trusted, c.recover
+	if c.options.Strategy != Token { // which has set its own
+		r.Policy = c.options.Policy
+	}
 	if err := x.fingerprint(); err != nil {
 		return err
 	}

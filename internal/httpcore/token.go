@@ -115,7 +115,7 @@ func (x *Exchange) readToken() error {
 	}
 
 	r := &x.request
-	r.Key = text[:base64.RawURLEncoding.EncodedLen(tokenNonceSize)]
+	r.Policy, r.Key = x.core.options.Policy, text[:base64.RawURLEncoding.EncodedLen(tokenNonceSize)]
 	left := time.Until(time.UnixMilli(int64(binary.BigEndian.Uint64(token[tokenNonceSize:]))))
 	if left <= 0 {
 		r.IfNew = &idem.Error{Code: idem.ErrTokenExpired, Detail: "This form's token has expired, and the request was not run. Load the form afresh, or ask for a new token."}

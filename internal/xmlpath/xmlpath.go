@@ -2,6 +2,7 @@
 package xmlpath
 
 import (
+	"bufio"
 	"encoding/xml"
 	"errors"
 	"fmt"
@@ -25,7 +26,13 @@ const (
 // down to it. Only an element with no others inside has text. The arguments are reused.
 func Walk(document io.Reader, visit func(path []string, attributes []xml.Attr, text []byte) error) error {
 	limited := &io.LimitedReader{R: document, N: MaxSize + 1}
-	decoder := xml.NewDecoder(transform.NewReader(limited, unicode.BOMOverride(transform.Nop)))
+	// Most documents are small, and the buffers of a transform would cost more than reading one.
+	buffered := bufio.NewReaderSize(limited, 1<<10)
+	var decoded io.Reader = buffered
+	if start, _ := buffered.Peek(1); len(start) == 1 && start[0] >= 0xFE {
+		decoded = transform.NewReader(buffered, unicode.BOMOverride(transform.Nop))
+	}
+	decoder := xml.NewDecoder(decoded)
 	decoder.CharsetReader = func(label string, input io.Reader) (io.Reader, error) {
 		if strings.HasPrefix(strings.ToLower(label), "utf-16") { // a declaration that could be read is past that
 			return input, nil

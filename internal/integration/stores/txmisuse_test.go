@@ -80,7 +80,7 @@ func (a *app[Tx]) stepsAndTransactionsDoNotCross() {
 }
 
 func (a *app[Tx]) textIsNoDeadlock() {
-	echo, runs := errors.New("Error 1213 (40001): database is locked (SQLSTATE 40001)"), 0 //nolint:staticcheck // as a user wrote it
+	echo, runs := errors.New("Error 1213 (40001): database is locked (SQLSTATE 40001)"), 0
 	a.want(a.Transact(a.Context(), func(context.Context, Tx) error { runs++; return echo }), echo)
 	if runs != 1 {
 		a.Errorf("the work ran %d times", runs)
