@@ -67,7 +67,12 @@ func NewOnDriver[Tx any](ctx context.Context, driver sqldriver.Driver[Tx], optio
 	if db.engine, err = idem.NewOnLedger(ledger[Tx]{db}, options.Engine); err != nil {
 		return nil, err
 	}
-	if err := db.prepare(ctx); err != nil {
+	// Instances that start together meet in the tables, and on SQLite already in opening the file.
+	err = db.prepare(ctx)
+	for redo := (idem.Redo{}); IsConflict(err) && redo.Again(ctx, &idem.Conflict{Err: err, Attempts: conflictAttempts}); {
+		err = db.prepare(ctx)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("idemsql: %w", err)
 	}
 	var sweeper sync.WaitGroup

@@ -122,18 +122,13 @@ func (db *DB[Tx]) migrate(ctx context.Context) error {
 		}
 		return conn.Commit(ctx, sqldriver.Statement{})
 	}
-	for redo := (idem.Redo{}); ; on = db.driver {
-		err := schemas[family].Migrate(version, exclusively, func(sql string) error {
-			_, err := on.Exec(ctx, sqldriver.Statement{SQL: sql})
-			if err != nil && strings.Contains(err.Error(), "denied") {
-				return fmt.Errorf("%w: run the SQL of idemsql.Schema as a user who may create tables, and grant this user access to them", err)
-			}
-			return err
-		})
-		if !IsConflict(err) || !redo.Again(ctx, &idem.Conflict{Err: err, Attempts: conflictAttempts}) {
-			return err
+	return schemas[family].Migrate(version, exclusively, func(sql string) error {
+		_, err := on.Exec(ctx, sqldriver.Statement{SQL: sql})
+		if err != nil && strings.Contains(err.Error(), "denied") {
+			return fmt.Errorf("%w: run the SQL of idemsql.Schema as a user who may create tables, and grant this user access to them", err)
 		}
-	}
+		return err
+	})
 }
 
 const sweepInterval = 5 * time.Second

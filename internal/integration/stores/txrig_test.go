@@ -34,7 +34,7 @@ var sqlite = backend{"sqlite", func() (*testserver.Server, error) { return nil, 
 // pool reaches the database at an address, which may be a proxy's.
 func (db database) pool(t *testing.T, address string) *sql.DB {
 	t.Helper()
-	driver, source := "sqlite3", "file:"+strings.TrimPrefix(db.url, "sqlite:")+"?_pragma=journal_mode(wal)&_pragma=busy_timeout(50)&_txlock=deferred"
+	driver, source := "sqlite3", "file:"+strings.TrimPrefix(db.url, "sqlite:")+"?_pragma=busy_timeout(50)&_pragma=journal_mode(wal)&_txlock=deferred"
 	if db.isPostgres() {
 		driver, source = "pgx", testserver.PostgresURL(address, db.name())+"&default_query_exec_mode=exec"
 	} else if db.server != nil {
