@@ -77,7 +77,6 @@ func always(answer string) *wire {
 	})}
 }
 
-// F18
 func TestTimeoutThenInProgressEndsInTheReplay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var runs atomic.Int32

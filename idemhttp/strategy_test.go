@@ -36,7 +36,6 @@ func refusesBad(w http.ResponseWriter, r *http.Request) {
 
 const ada = "Cookie: sid=ada"
 
-// F15
 func TestDigestSeesThroughANonceOnlyIfToldTo(t *testing.T) {
 	s := newService(t, byDigest("json:nonce"), created)
 	s.send("POST", "/pay", `{"amount":5,"nonce":"a"}`, ada).WantFresh(t, 201)
@@ -77,7 +76,6 @@ func TestDigestReplaysOnlyToTheSameCredentials(t *testing.T) {
 	s.send("POST", "/pay", "{}", ada, "Authorization: other").WantRefusal(t, 409, "duplicate", false)
 }
 
-// F16
 func TestResourceIsFreedByA4xxAndRepeatsWith200(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newService(t, byID("json:order_id"), refusesBad)

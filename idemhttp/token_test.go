@@ -28,7 +28,6 @@ func (s *service) submit(token, fields string, headers ...string) testkit.Answer
 	return s.send("POST", "/checkout", "idempotent_token="+token+"&"+fields, append(headers, asForm)...)
 }
 
-// F14
 func TestCorrectedFormRunsWithItsTokenAndADoubleClickReplays(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newService(t, byToken, func(w http.ResponseWriter, r *http.Request) {

@@ -34,7 +34,6 @@ func (s *service) deliver(body string, headers ...string) testkit.Answer {
 	return s.send("POST", "/hook", body, append(headers, slackHeaders(body)...)...)
 }
 
-// F17
 func TestEventRunsUntilItSucceedsAndIsNotAcknowledgedBefore(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var s *service

@@ -87,7 +87,6 @@ func (a *app[Tx]) holdStoresTheErrorAlone() {
 	a.wantCounters(0, 0)
 }
 
-// F20
 func (a *app[Tx]) rivalsCommitOnce() {
 	instances := []instance[Tx]{a.instance, a.another(), a.another()}
 	var results [10][6]string
@@ -123,7 +122,6 @@ func (a *app[Tx]) hold(key string) (end func(error)) {
 	return func(err error) { ending <- err; <-done }
 }
 
-// F19
 func (a *app[Tx]) waitersOutliveARollback() {
 	b, c := a.another(), a.another()
 	end := a.hold("k")
@@ -158,7 +156,6 @@ func (a *app[Tx]) duplicateWaitsOnlySoLong() {
 	a.wantCounters(0, 1)
 }
 
-// F21
 func (a *app[Tx]) duplicatesLeaveThePoolAlone() {
 	small := a.start(a.address(), 2, idem.Policy{Wait: idem.NoWait})
 	first := testkit.Must(idemsql.Do(a.Context(), small.DB, keyed("k"), a.count))
