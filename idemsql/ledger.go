@@ -30,14 +30,15 @@ func (l ledger[Tx]) Begin(ctx context.Context, claim idem.Claim, policy idem.Pol
 	}
 	for giveUp := time.Now().Add(max(policy.Wait, callTime)); ; {
 		record, err = c.try(ctx, l.db)
-		if errors.Is(err, errRival) || err == nil && c.scope != nil {
+		claimed, rival := err == nil && c.scope != nil, errors.Is(err, errRival)
+		if claimed || rival {
 			c.turn.running()
 		}
 		pause := rivalPoll
 		switch {
-		case err == nil && c.scope != nil:
+		case claimed:
 			return c, record, nil
-		case errors.Is(err, errRival) && time.Now().Before(c.waitUntil):
+		case rival && time.Now().Before(c.waitUntil):
 			pause = min(pause, time.Until(c.waitUntil))
 		case IsConflict(err) && !joined && time.Now().Before(giveUp):
 			pause = rand.N(pause / 4)

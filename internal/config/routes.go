@@ -152,7 +152,7 @@ func checkJWTIsUsed(routes []*Route) error {
 		if slices.ContainsFunc(sources, func(source httpcore.Source) bool { return source.Name("jwt") != "" }) {
 			return nil
 		}
-		configured = configured || guard.JWT.KeySetURL != "" || len(guard.JWT.PublicKeys)+len(guard.JWT.Secrets) > 0
+		configured = configured || (*httpcore.JWT)(&guard.JWT).HasKeys()
 	}
 	if configured {
 		return errors.New("no JWT would be verified, since no source reads one: add one, such as scope: jwt:sub")

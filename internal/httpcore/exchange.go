@@ -50,11 +50,16 @@ type Exchange struct {
 	recording
 }
 
+// collectHeaders takes from req the headers that the core watches.
+func (x *Exchange) collectHeaders(core *Core, req Request) {
+	x.headers.list, x.headers.found = &core.watched, 0
+	req.OfferHeaders(&x.headers)
+}
+
 // Protects reports whether the core protects a request. If so, Begin and Close
 // must follow. Otherwise the request passes.
 func (x *Exchange) Protects(core *Core, req Request) bool {
-	x.headers.list, x.headers.found = &core.watched, 0
-	req.OfferHeaders(&x.headers)
+	x.collectHeaders(core, req)
 	method, strategy := req.Method(), core.options.Strategy
 	if IsSafe(method) || strategy == Off {
 		return false

@@ -19,7 +19,8 @@ type JWT struct {
 	From       string
 }
 
-func (j *JWT) hasKeys() bool { return j.KeySetURL != "" || len(j.PublicKeys)+len(j.Secrets) > 0 }
+// HasKeys reports whether there is anything to verify a JWT with.
+func (j *JWT) HasKeys() bool { return j.KeySetURL != "" || len(j.PublicKeys)+len(j.Secrets) > 0 }
 
 func (j *JWT) check() error {
 	if from, err := ParseSource(j.From); j.From != "" && (err != nil || from.kind != "header" && from.kind != "cookie") {
@@ -35,7 +36,7 @@ func (j *JWT) check() error {
 }
 
 func (j *JWT) verifier(set *jwtauth.KeySet) (*jwtauth.Verifier, error) {
-	if !j.hasKeys() {
+	if !j.HasKeys() {
 		return nil, nil
 	}
 	return jwtauth.New(jwtauth.Options{Set: set, PublicKeys: j.PublicKeys, Secrets: j.Secrets, Issuer: j.Issuer, Audience: j.Audience})

@@ -119,7 +119,7 @@ func (o *Options) checkTogether() error {
 	switch {
 	case o.ScopeTrusted && !o.ScopeFunc && len(o.ScopeFrom) == 0:
 		return errors.New("the scope is marked as trusted, but there is none: name its source, such as header:X-Account-Id")
-	case claim >= 0 && !o.JWT.hasKeys():
+	case claim >= 0 && !o.JWT.HasKeys():
 		return fmt.Errorf("the source %s needs a JWKS URL, a public key or a secret to verify the JWT with", sources[claim])
 	}
 	return o.checkStrategy()

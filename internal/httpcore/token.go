@@ -66,8 +66,7 @@ func (x *Exchange) sign(key *mac.Key, token *[tokenSize]byte) (signature [tokenS
 // IssueToken makes a token for the caller of req, as a core with the token strategy will check it.
 // It reads the body only if the caller is named there. Close must follow.
 func (x *Exchange) IssueToken(core *Core, req Request) (text string, expiry time.Time, err error) {
-	x.headers.list, x.headers.found = &core.watched, 0
-	req.OfferHeaders(&x.headers)
+	x.collectHeaders(core, req)
 	x.attach(core, req, http.MethodPost)
 	if slices.ContainsFunc(core.scope, Source.isInBody) || !core.trusted && slices.ContainsFunc(core.credentials, Source.isInBody) {
 		err = x.readBody()
