@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/idem/idem/internal/budget"
+	"github.com/idem/idem/internal/deadline"
 )
 
 // Engine decides whether work runs. It is safe for concurrent use, and any
@@ -41,8 +42,9 @@ type Engine struct {
 	waiters     budget.Budget
 	pending     budget.Budget
 
-	storeContext atomic.Pointer[storeContext]
-	storeLogged  atomic.Int64
+	bookkeeping deadline.Shared
+	quickTry    deadline.Shared // for a try that has a full one to fall back on
+	storeLogged atomic.Int64
 
 	closing  atomic.Bool
 	idle     chan struct{} // signalled while closing, when a lane empties
@@ -81,6 +83,7 @@ func newEngine(options Options) (*Engine, error) {
 		idle:      make(chan struct{}, 1),
 		stopped:   make(chan struct{}),
 	}
+	e.bookkeeping.Limit, e.quickTry.Limit = storeCallTime, quickCallTime
 	e.maxInFlight = int64(cmp.Or(options.MaxInFlight, 100_000))
 	e.waiters.Limit = int64(cmp.Or(options.MaxWaiters, budget.DefaultWaiters))
 	e.pending.Limit = cmp.Or(options.MaxPendingBytes, 256<<20)

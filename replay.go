@@ -10,6 +10,6 @@ type Receipt struct {
 // [Engine.Begin] has already matched with this receipt. It costs one read and
 // checks nothing again. If it reports false, the adapter must call Begin.
 func (e *Engine) Replay(receipt *Receipt) (result []byte, done bool) {
-	record, err := e.records.Get(e.bookkeeping().quick, receipt.ID)
+	record, err := e.records.Get(e.quickTry.Context(), receipt.ID)
 	return record.Result, err == nil && record.State == Done && record.Owner == receipt.Owner
 }

@@ -220,7 +220,7 @@ func (r *Run) displaced(finish Finish) error {
 	}
 	r.report("a late result was dropped: its record had been taken over or removed", nil)
 	// With the record gone a retry would run the work again, so the result is the better answer.
-	if record, err := r.engine.store.Get(r.engine.bookkeeping(), r.lease.ID); err == nil && record.State == Absent {
+	if record, err := r.engine.store.Get(r.engine.bookkeeping.Context(), r.lease.ID); err == nil && record.State == Absent {
 		return nil
 	}
 	return &Error{
@@ -240,7 +240,7 @@ func (r *Run) writeLater(finish Finish) {
 		defer r.retire()
 		defer e.pending.Add(-size)
 		for pause := firstRetryPause; ; pause = min(2*pause, maxRetryPause) {
-			err := r.write(e.bookkeeping().Context, finish)
+			err := r.write(e.bookkeeping.Context(), finish)
 			if errors.Is(err, ErrNotOwner) {
 				_ = r.displaced(finish) // the caller has had its answer
 				return

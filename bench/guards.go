@@ -52,7 +52,10 @@ func openPool(family idemsql.Family, url string) *sql.DB {
 type guardStep = func(ctx context.Context, tx *sql.Tx, id int)
 
 func timeGuard(family idemsql.Family, url, name string) (guarded, byHand float64) {
-	const count = 1000
+	count := 1000
+	if family == idemsql.SQLite { // where a thousand take a few hundredths of a second
+		count = 8000
+	}
 	ctx, pool := context.Background(), openPool(family, url)
 	defer pool.Close()
 	db := must(idemsql.New(ctx, pool, idemsql.Options{}))
@@ -75,7 +78,7 @@ func timeGuard(family idemsql.Family, url, name string) (guarded, byHand float64
 		check(tx.Commit())
 		spent[id%2] += time.Since(start)
 	}
-	return count / spent[0].Seconds(), count / spent[1].Seconds()
+	return float64(count) / spent[0].Seconds(), float64(count) / spent[1].Seconds()
 }
 
 func expect(ok bool) {

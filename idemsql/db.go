@@ -18,6 +18,7 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/budget"
+	"github.com/idem/idem/internal/deadline"
 	"github.com/idem/idem/internal/rules"
 	"github.com/idem/idem/internal/sqldriver"
 )
@@ -42,7 +43,8 @@ type DB[Tx any] struct {
 	writer      chan struct{} // SQLite's one, for which a queue is fairer than its polling
 	progress    atomic.Int64  // counts the transactions that have begun
 	turns       turns
-	indexes     sync.Map // from a table's name to its *uniqueIndexes
+	ending      deadline.Shared // of commits and rollbacks
+	indexes     sync.Map        // from a table's name to its *uniqueIndexes
 
 	stopSweeper func()
 }
@@ -61,6 +63,8 @@ func New(ctx context.Context, pool *sql.DB, options Options) (*DB[*sql.Tx], erro
 // NewOnDriver is what the sub-packages build on.
 func NewOnDriver[Tx any](ctx context.Context, driver sqldriver.Driver[Tx], options Options) (_ *DB[Tx], err error) {
 	db := &DB[Tx]{driver: driver, isolation: options.Isolation}
+	db.ending.Limit = callTime
+	db.turns.taken = map[idem.ID]*turn{}
 	db.turns.waiters.Limit = int64(cmp.Or(options.Engine.MaxWaiters, budget.DefaultWaiters))
 	policy := &options.Engine.Policy
 	policy.Retention, policy.OnFailure = cmp.Or(policy.Retention, 30*24*time.Hour), cmp.Or(policy.OnFailure, idem.Rerun)
@@ -116,24 +120,23 @@ const callTime = 4 * time.Second
 // theirs, up to limit: a queue is no outage. firstTime is for the statement that goes with BEGIN.
 func (db *DB[Tx]) begin(ctx context.Context, first sqldriver.Statement, firstTime, limit time.Duration) (s *scope[Tx], changed int64, err error) {
 	start := time.Now()
+	options := sqldriver.Begin{Isolation: db.isolation, First: first, Within: firstTime, Quick: db.dialect.isQuick(first), NoAutocommit: db.autocommits}
 	var conn sqldriver.Conn[Tx]
 	for conn == nil {
 		seen := db.progress.Load()
-		if conn, err = db.connect(ctx); err != nil && (!errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil || db.progress.Load() == seen || time.Since(start) > limit) {
+		if conn, err = db.connect(ctx, options); err != nil && (!errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil || db.progress.Load() == seen || time.Since(start) > limit) {
 			return nil, 0, fmt.Errorf("get a connection: %w", err)
 		}
 	}
 	s = &scope[Tx]{db: db, conn: conn, querier: conn, leased: idem.Leased(ctx)}
 	s.root, s.hiddenAttempts = s, db.dialect.hiddenAttempts(first)
-	ctx, cancel := context.WithTimeout(ctx, firstTime)
-	defer cancel()
-	if s.tx, changed, err = conn.Begin(ctx, sqldriver.Begin{Isolation: db.isolation, First: first, NoAutocommit: db.autocommits}); err == nil {
+	if s.tx, changed, err = conn.Begin(ctx); err == nil {
 		db.progress.Add(1)
 	}
 	return s, changed, err
 }
 
-func (db *DB[Tx]) connect(ctx context.Context) (sqldriver.Conn[Tx], error) {
+func (db *DB[Tx]) connect(ctx context.Context, options sqldriver.Begin) (sqldriver.Conn[Tx], error) {
 	ctx, cancel := context.WithTimeout(ctx, callTime)
 	defer cancel()
 	if db.writer != nil {
@@ -143,7 +146,7 @@ func (db *DB[Tx]) connect(ctx context.Context) (sqldriver.Conn[Tx], error) {
 			return nil, ctx.Err()
 		}
 	}
-	conn, err := db.driver.Connect(ctx)
+	conn, err := db.driver.Connect(ctx, options)
 	if err != nil {
 		db.leave()
 		return nil, cmp.Or(ctx.Err(), err)

@@ -56,7 +56,7 @@ func newDialect(family Family) *dialect {
 		d.now = `CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)`
 		d.claimSQL = insert + `SELECT ?, ?, ?, now, now + keep, now + keep FROM (SELECT ` + d.now + ` AS now, ? AS keep) WHERE true ON CONFLICT DO NOTHING`
 		// A transaction that reads before it writes can fail at once, however long it would wait.
-		d.open.SQL = "DELETE FROM idem_calls WHERE false"
+		d.open.SQL = "DELETE FROM idem_sql_schema WHERE false"
 	}
 	d.completeSQL = d.bind(`UPDATE idem_calls SET result = `+d.blob+`, expires_at = `+d.now+` + ? WHERE id = `+d.blob+` AND owner = `+d.blob, nil, nil, nil, nil).SQL
 	return d
@@ -69,6 +69,10 @@ func (d *dialect) hiddenAttempts(first sqldriver.Statement) int {
 		return 1
 	}
 	return 5
+}
+
+func (d *dialect) isQuick(first sqldriver.Statement) bool {
+	return first.SQL == "" || d.family == PostgreSQL && first.SQL == d.claimSQL
 }
 
 // detect asks the server, since a driver may be wrapped or have any name.

@@ -49,10 +49,11 @@ var mysqlCode = regexp.MustCompile(`^Error (\d{4})`)
 // kindOf knows the drivers' errors by the names of their types, so that it links none of them,
 // and takes no text from the application or its users for the database's.
 func kindOf(err error) faultKind {
+	if err == nil {
+		return other
+	}
 	var postgres interface{ SQLState() string }
 	switch {
-	case err == nil:
-		return other
 	case errors.Is(err, errHidden), errors.Is(err, sqldriver.ErrUnchanged):
 		return aborted
 	case errors.Is(err, errWaitOver):

@@ -24,7 +24,7 @@ func (l ledger[Tx]) Begin(ctx context.Context, claim idem.Claim, policy idem.Pol
 	// What a joined transaction sees is not final, so it shares nothing with other callers.
 	joined := l.db.scopeOf(ctx) != nil
 	if !joined {
-		if c.turn, record, err = l.db.turns.await(ctx, claim.ID, c.waitUntil); c.turn == nil {
+		if mine, record, err := l.db.turns.await(ctx, &c.turn, claim.ID, c.waitUntil); !mine {
 			return nil, record, err
 		}
 	}
@@ -93,7 +93,7 @@ type call[Tx any] struct {
 	claim     idem.Claim
 	policy    idem.Policy
 	waitUntil time.Time
-	turn      *turn
+	turn      turn
 }
 
 // try sets c.scope if it wins. Otherwise it leaves nothing open.

@@ -104,16 +104,16 @@ func (db *DB[Tx]) migrate(ctx context.Context) error {
 		return version, err
 	}
 	exclusively := func(body func() error) error {
-		conn, err := db.driver.Connect(ctx)
+		begin := sqldriver.Begin{Within: idem.Forever}
+		if family == PostgreSQL {
+			begin.Isolation, begin.First.SQL = sql.LevelReadCommitted, fmt.Sprintf(`SELECT pg_advisory_xact_lock(%d)`, migrationLock)
+		}
+		conn, err := db.driver.Connect(ctx, begin)
 		if err != nil {
 			return err
 		}
 		defer conn.Close(ctx, false)
-		var begin sqldriver.Begin
-		if family == PostgreSQL {
-			begin = sqldriver.Begin{Isolation: sql.LevelReadCommitted, First: sqldriver.Statement{SQL: fmt.Sprintf(`SELECT pg_advisory_xact_lock(%d)`, migrationLock)}}
-		}
-		if _, _, err = conn.Begin(ctx, begin); err != nil {
+		if _, _, err = conn.Begin(ctx); err != nil {
 			return err
 		}
 		on = conn

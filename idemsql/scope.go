@@ -77,7 +77,7 @@ func (db *DB[Tx]) enter(ctx context.Context, first sqldriver.Statement, firstTim
 		parent.occupied.Store(false)
 		return nil, 0, err
 	}
-	if len(first.Args) > 0 { // the others are for a whole transaction
+	if first.SQL != db.dialect.open.SQL { // which is for a whole transaction
 		ctx, cancel := context.WithTimeout(ctx, firstTime)
 		defer cancel()
 		changed, err = s.querier.Exec(ctx, first)
@@ -115,8 +115,7 @@ func (s *scope[Tx]) failure() error {
 
 // commit ends the scope in any case. last proves that the transaction is still the one that began.
 func (s *scope[Tx]) commit(last sqldriver.Statement) (err error) {
-	ctx, cancel := context.WithTimeout(context.Background(), callTime)
-	defer cancel()
+	ctx := s.db.ending.Context()
 	vacant := s.vacate()
 	if cause := s.root.doomed.Load(); cause != nil {
 		err = cause.Err
@@ -136,7 +135,7 @@ func (s *scope[Tx]) commit(last sqldriver.Statement) (err error) {
 }
 
 func (s *scope[Tx]) lastInSavepoint(ctx context.Context, last sqldriver.Statement) error {
-	if len(last.Args) > 0 {
+	if last.SQL != s.db.dialect.stillOpen.SQL {
 		if err := last.Checked(s.querier.Exec(ctx, last)); err != nil {
 			return err
 		}
@@ -153,9 +152,7 @@ func (s *scope[Tx]) lastInSavepoint(ctx context.Context, last sqldriver.Statemen
 // rollback does nothing to a scope that has ended.
 func (s *scope[Tx]) rollback() {
 	if !s.ended.Load() {
-		ctx, cancel := context.WithTimeout(context.Background(), callTime)
-		defer cancel()
-		s.end(ctx, s.vacate())
+		s.end(s.db.ending.Context(), s.vacate())
 	}
 }
 

@@ -18,64 +18,71 @@ type turns struct {
 	waiters budget.Budget
 }
 
+// turn is guarded by its table. The zero one is that of a call which shares nothing.
 type turn struct {
-	turns *turns
-	id    idem.ID
+	turns   *turns
+	id      idem.ID
+	started bool
+	outcome *outcome // made by the first duplicate
+}
 
-	once    sync.Once
+type outcome struct {
 	decided chan struct{} // closed once the work is known to be running, or at the end
 	ended   chan struct{}
 	record  idem.Record
 	err     error
 }
 
-// await returns the turn, or else the answer.
-func (ts *turns) await(ctx context.Context, id idem.ID, until time.Time) (*turn, idem.Record, error) {
+// await makes t the turn for the id, or else returns the answer.
+func (ts *turns) await(ctx context.Context, t *turn, id idem.ID, until time.Time) (mine bool, _ idem.Record, _ error) {
 	for {
-		t, mine := ts.take(id)
-		if mine {
-			return t, idem.Record{}, nil
+		other := ts.take(t, id)
+		if other == nil {
+			return true, idem.Record{}, nil
 		}
 		// Reading a finished record does not count against the wait, which may be none.
-		if err := t.wait(ctx, until); err != nil {
-			return nil, idem.Record{}, err
-		} else if t.record.State == idem.Done || errors.Is(t.err, idem.ErrStoreUnavailable) {
-			return nil, t.record, t.err
+		if err := ts.wait(ctx, other, until); err != nil {
+			return false, idem.Record{}, err
+		} else if other.record.State == idem.Done || errors.Is(other.err, idem.ErrStoreUnavailable) {
+			return false, other.record, other.err
 		}
 	}
 }
 
-func (ts *turns) take(id idem.ID) (t *turn, mine bool) {
+// take returns what to wait for, if it is someone else's turn.
+func (ts *turns) take(t *turn, id idem.ID) *outcome {
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
-	if t = ts.taken[id]; t != nil {
-		return t, false
+	other := ts.taken[id]
+	if other == nil {
+		t.turns, t.id, ts.taken[id] = ts, id, t
+		return nil
 	}
-	if ts.taken == nil {
-		ts.taken = map[idem.ID]*turn{}
+	if other.outcome == nil {
+		if other.outcome = (&outcome{decided: make(chan struct{}), ended: make(chan struct{})}); other.started {
+			close(other.outcome.decided)
+		}
 	}
-	t = &turn{turns: ts, id: id, decided: make(chan struct{}), ended: make(chan struct{})}
-	ts.taken[id] = t
-	return t, true
+	return other.outcome
 }
 
-func (t *turn) wait(ctx context.Context, until time.Time) error {
-	if !t.turns.waiters.Take(1) {
+func (ts *turns) wait(ctx context.Context, other *outcome, until time.Time) error {
+	if !ts.waiters.Take(1) {
 		return idem.RetryLater(idem.ErrOverloaded, "Too many duplicates are waiting for running requests.", nil)
 	}
-	defer t.turns.waiters.Add(-1)
+	defer ts.waiters.Add(-1)
 	select {
-	case <-t.decided:
+	case <-other.decided:
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 	select {
-	case <-t.ended:
+	case <-other.ended:
 		return nil
 	default:
 	}
 	select {
-	case <-t.ended:
+	case <-other.ended:
 		return nil
 	case <-time.After(time.Until(until)):
 		return errInProgress()
@@ -84,21 +91,30 @@ func (t *turn) wait(ctx context.Context, until time.Time) error {
 	}
 }
 
-// running and end do nothing to a nil turn.
 func (t *turn) running() {
-	if t != nil {
-		t.once.Do(func() { close(t.decided) })
+	if t.turns != nil {
+		t.turns.mu.Lock()
+		defer t.turns.mu.Unlock()
+		t.start()
 	}
 }
 
+func (t *turn) start() {
+	if !t.started && t.outcome != nil {
+		close(t.outcome.decided)
+	}
+	t.started = true
+}
+
 func (t *turn) end(record idem.Record, err error) {
-	if t == nil {
+	if t.turns == nil {
 		return
 	}
-	t.record, t.err = record, err
 	t.turns.mu.Lock()
-	delete(t.turns.taken, t.id)
-	t.turns.mu.Unlock()
-	close(t.ended)
-	t.running()
+	defer t.turns.mu.Unlock()
+	if delete(t.turns.taken, t.id); t.outcome != nil {
+		t.outcome.record, t.outcome.err = record, err
+		close(t.outcome.ended)
+	}
+	t.start()
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"time"
 )
 
 // Statement is SQL with its values.
@@ -55,7 +56,8 @@ type Driver[Tx any] interface {
 	In(tx Tx) (Querier, error)
 	// WithContext is for a kind of transaction that carries its context.
 	WithContext(ctx context.Context, tx Tx) Tx
-	Connect(ctx context.Context) (Conn[Tx], error)
+	// Connect is told how the transaction will begin, so that it can begin it on the way.
+	Connect(ctx context.Context, options Begin) (Conn[Tx], error)
 }
 
 // Conn is a connection for one transaction. Begin and Commit each send a statement along, unless its
@@ -64,7 +66,7 @@ type Conn[Tx any] interface {
 	// Querier can be used after Begin.
 	Querier
 	// Begin's context does not govern the transaction.
-	Begin(ctx context.Context, options Begin) (tx Tx, changed int64, err error)
+	Begin(ctx context.Context) (tx Tx, changed int64, err error)
 	Commit(ctx context.Context, last Statement) error
 	// Close rolls back what is not committed, and gives the connection up. If
 	// someone may still be using it, it is never used again.
@@ -75,6 +77,10 @@ type Conn[Tx any] interface {
 type Begin struct {
 	Isolation sql.IsolationLevel
 	First     Statement
+	// Within limits Conn.Begin.
+	Within time.Duration
+	// Quick says that First waits for no other work's transaction.
+	Quick bool
 	// NoAutocommit keeps MySQL from committing the statements that follow a deadlock.
 	NoAutocommit bool
 }

@@ -65,28 +65,30 @@ func (s *Standard[Tx]) In(tx Tx) (Querier, error) {
 func (*Standard[Tx]) WithContext(_ context.Context, tx Tx) Tx { return tx }
 
 // Connect implements [Driver].
-func (s *Standard[Tx]) Connect(ctx context.Context) (Conn[Tx], error) {
+func (s *Standard[Tx]) Connect(ctx context.Context, options Begin) (Conn[Tx], error) {
 	conn, err := s.pool.Conn(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return &standardConn[Tx]{conn: conn, wrap: s.wrap}, nil
+	return &standardConn[Tx]{conn: conn, wrap: s.wrap, options: options}, nil
 }
 
 type standardConn[Tx any] struct {
 	runner
-	conn *sql.Conn
-	wrap func(*sql.Tx) Tx
+	conn    *sql.Conn
+	wrap    func(*sql.Tx) Tx
+	options Begin
 
-	tx           *sql.Tx
-	abort        context.CancelFunc
-	noAutocommit bool
-	committed    bool
-	doubtful     bool // its state is not known, so it must not be used again
+	tx        *sql.Tx
+	abort     context.CancelFunc
+	committed bool
+	doubtful  bool // its state is not known, so it must not be used again
 }
 
-func (c *standardConn[Tx]) Begin(ctx context.Context, options Begin) (tx Tx, changed int64, err error) {
-	if c.noAutocommit = options.NoAutocommit; c.noAutocommit {
+func (c *standardConn[Tx]) Begin(ctx context.Context) (tx Tx, changed int64, err error) {
+	ctx, cancel := context.WithTimeout(ctx, c.options.Within)
+	defer cancel()
+	if c.options.NoAutocommit {
 		if _, err := c.conn.ExecContext(ctx, "SET autocommit = 0"); err != nil {
 			return tx, 0, err
 		}
@@ -94,15 +96,15 @@ func (c *standardConn[Tx]) Begin(ctx context.Context, options Begin) (tx Tx, cha
 	var life context.Context
 	life, c.abort = context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, c.abort)
-	c.tx, err = c.conn.BeginTx(life, &sql.TxOptions{Isolation: options.Isolation})
+	c.tx, err = c.conn.BeginTx(life, &sql.TxOptions{Isolation: c.options.Isolation})
 	if c.doubtful = !stop(); c.doubtful {
 		err = ctx.Err()
 	}
 	if err != nil {
 		return tx, 0, err
 	}
-	if c.Runner = c.tx; options.First.SQL != "" {
-		changed, err = c.Exec(ctx, options.First)
+	if c.Runner = c.tx; c.options.First.SQL != "" {
+		changed, err = c.Exec(ctx, c.options.First)
 	}
 	return c.wrap(c.tx), changed, err
 }
@@ -129,7 +131,7 @@ func (c *standardConn[Tx]) Close(ctx context.Context, inUse bool) {
 	if c.abort != nil {
 		defer c.abort()
 	}
-	if c.committed && !c.noAutocommit {
+	if c.committed && !c.options.NoAutocommit {
 		_ = c.conn.Close() // it is open
 		return
 	}
@@ -139,7 +141,7 @@ func (c *standardConn[Tx]) Close(ctx context.Context, inUse bool) {
 				c.doubtful = true
 			}
 		}
-		if c.noAutocommit && !c.doubtful { // which would commit whatever is left
+		if c.options.NoAutocommit && !c.doubtful { // which would commit whatever is left
 			_, err := c.conn.ExecContext(ctx, "SET autocommit = 1")
 			c.doubtful = err != nil
 		}

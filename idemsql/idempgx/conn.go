@@ -1,0 +1,126 @@
+package idempgx
+
+import (
+	"context"
+	"errors"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/idem/idem/internal/sqldriver"
+)
+
+// conn is a pooled connection for the time of one transaction.
+type conn struct {
+	querier
+	relay   *relay
+	options sqldriver.Begin
+	pooled  *pgxpool.Conn
+	tx      lent
+	changed int64 // by the first statement
+
+	leg     int       // how many transactions have had the connection since it left the pool
+	relayed chan bool // says whether the transaction before has begun this one
+	next    *conn     // begun by Commit
+}
+
+// lent is a transaction that the work can use, but not end.
+type lent struct{ pgx.Tx }
+
+func (*lent) Commit(context.Context) error   { return sqldriver.ErrEnded }
+func (*lent) Rollback(context.Context) error { return sqldriver.ErrEnded }
+
+// closed takes the place of a transaction that a batch has committed, which pgx does not notice.
+var closed = func() pgx.Tx {
+	var batch pgx.Batch
+	batch.BeginTx(pgx.TxOptions{})
+	return pgx.FailedBatchResults(&batch, pgx.ErrTxClosed).Tx()
+}()
+
+// queue adds a statement, unless it is empty.
+func queue(batch *pgx.Batch, statement sqldriver.Statement, changed *int64) {
+	if statement.SQL != "" {
+		batch.Queue(statement.SQL, statement.Args...).Exec(func(tag pgconn.CommandTag) error {
+			*changed = tag.RowsAffected()
+			return nil
+		})
+	}
+}
+
+func (c *conn) Begin(ctx context.Context) (_ pgx.Tx, changed int64, err error) {
+	if c.leg == 0 {
+		ctx, cancel := context.WithTimeout(ctx, c.options.Within)
+		defer cancel()
+		var batch pgx.Batch
+		batch.BeginTx(pgx.TxOptions{IsoLevel: isolationLevels[c.options.Isolation]})
+		queue(&batch, c.options.First, &c.changed)
+		results := c.pooled.Conn().SendBatch(ctx, &batch)
+		c.tx.Tx, err = results.Tx(), results.Close()
+	}
+	return &c.tx, c.changed, err
+}
+
+func (c *conn) Commit(ctx context.Context, last sqldriver.Statement) error {
+	switch c.pooled.Conn().PgConn().TxStatus() {
+	case 'I':
+		return sqldriver.ErrEnded
+	case 'E':
+		return pgx.ErrTxCommitRollback
+	}
+	if c.pooled.Conn().PgConn().IsBusy() {
+		return sqldriver.ErrNotSent
+	}
+	batch := pgx.Batch{QueuedQueries: make([]*pgx.QueuedQuery, 0, 4)}
+	var changed int64
+	committed := false
+	queue(&batch, last, &changed)
+	batch.Queue("COMMIT").Exec(func(pgconn.CommandTag) error {
+		committed = true
+		return nil
+	})
+	next := c.relay.successor(c)
+	if next != nil {
+		// Not COMMIT AND CHAIN, which would pass on whatever the work has set for its own transaction.
+		batch.Queue(beginSQL(next.options))
+		queue(&batch, next.options.First, &next.changed)
+	}
+	err := c.pooled.Conn().SendBatch(ctx, &batch).Close()
+	if err == nil {
+		c.next = next
+	} else if next != nil {
+		next.relayed <- false // it meets the cause by itself, if that is its own
+	}
+	if !committed {
+		return err
+	} else if errors.Is(last.Checked(changed, nil), sqldriver.ErrUnchanged) { // the work had begun another, which is committed now
+		return sqldriver.ErrEnded
+	}
+	return nil
+}
+
+func beginSQL(options sqldriver.Begin) string {
+	if level := isolationLevels[options.Isolation]; level != "" {
+		return "begin isolation level " + string(level)
+	}
+	return "begin"
+}
+
+func (c *conn) Close(ctx context.Context, inUse bool) {
+	if inUse {
+		_ = c.pooled.Hijack().PgConn().Conn().Close() // only the socket is safe to touch
+		c.relay.leave()
+		return
+	}
+	tx := c.tx.Tx
+	if c.tx.Tx = closed; c.next != nil {
+		c.next.querier, c.next.pooled, c.next.tx.Tx, c.next.leg = c.querier, c.pooled, tx, c.leg+1
+		c.next.relayed <- true
+		return
+	}
+	if c.pooled.Conn().PgConn().TxStatus() != 'I' {
+		_, _ = c.pooled.Exec(ctx, "ROLLBACK") // the pool drops a connection that is still in a transaction
+	}
+	c.pooled.Release()
+	c.relay.leave()
+}

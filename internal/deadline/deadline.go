@@ -1,0 +1,31 @@
+// Package deadline lets calls that start close together share one time limit, so that a call costs no timer.
+package deadline
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+)
+
+// Slack is how much longer than its limit a call may get.
+const Slack = 100 * time.Millisecond
+
+// Shared is safe for concurrent use. Set Limit before the first use.
+type Shared struct {
+	Limit   time.Duration
+	current atomic.Pointer[context.Context]
+}
+
+// Context has no values, and ends between Limit and Limit+Slack from now.
+func (s *Shared) Context() context.Context {
+	if ctx := s.current.Load(); ctx != nil {
+		return *ctx
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), s.Limit+Slack)
+	s.current.Store(&ctx)
+	time.AfterFunc(Slack, func() {
+		s.current.CompareAndSwap(&ctx, nil)
+		time.AfterFunc(s.Limit+Slack, cancel)
+	})
+	return ctx
+}

@@ -1,0 +1,112 @@
+//go:build unix
+
+package stores_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/idemsql"
+	"github.com/idem/idem/idemsql/idempgx"
+	"github.com/idem/idem/internal/testkit"
+)
+
+const crowd, callsEach = 20, 15
+
+// crowded has far more callers than connections, so that each commit begins another caller's transaction.
+func crowded(t *testing.T, configure func(*pgxpool.Config)) (*app[pgx.Tx], *pgxpool.Pool) {
+	t.Helper()
+	a := newApp(t, native, postgres.database(t))
+	config := testkit.Must(pgxpool.ParseConfig(a.database.url + "&pool_max_conns=1"))
+	configure(config)
+	pool := testkit.Must(pgxpool.NewWithConfig(t.Context(), config))
+	t.Cleanup(pool.Close)
+	a.DB = testkit.Must(idempgx.New(t.Context(), pool, idemsql.Options{Engine: idem.Options{Logger: new(testkit.Log).Logger()}}))
+	t.Cleanup(func() { testkit.Check(a.Shutdown(context.Background())) })
+	return a, pool
+}
+
+func inCrowd(call func(key string, n int)) {
+	var callers sync.WaitGroup
+	for caller := range crowd {
+		callers.Go(func() {
+			for n := range callsEach {
+				call(fmt.Sprint(caller, "-", n), n)
+			}
+		})
+	}
+	callers.Wait()
+}
+
+func TestACommitOwesNothingToTheTransactionThatItBegins(t *testing.T) {
+	t.Parallel()
+	a, pool := crowded(t, func(*pgxpool.Config) {})
+	a.run(`ALTER TABLE idem_calls ADD CHECK (position('poison'::bytea IN meta) = 0)`)
+	var runs, committed atomic.Int64
+	work := func(ctx context.Context, tx pgx.Tx) (string, error) {
+		runs.Add(1)
+		var inherited string
+		testkit.Check(tx.QueryRow(ctx, `SELECT coalesce(current_setting('app.tenant', true), '')`).Scan(&inherited))
+		if testkit.Must(tx.Exec(ctx, `SET LOCAL app.tenant = 'mine'`)); inherited != "" {
+			t.Error("a transaction has the settings of the one before it")
+		}
+		return a.count(ctx, tx)
+	}
+	inCrowd(func(key string, n int) {
+		ctx, leave := context.WithCancel(t.Context())
+		defer leave()
+		switch n % 5 {
+		case 1:
+			key += "poison"
+		case 2:
+			go leave()
+		case 3:
+			testkit.Must(pool.Exec(ctx, "SELECT 1")) // the pool's other users get their turn
+		}
+		switch _, err := idemsql.Do(ctx, a.DB, keyed(key), work); {
+		case err == nil && n%5 != 1:
+			committed.Add(1)
+		case n%5 == 1 && errors.Is(err, idem.ErrStoreUnavailable), n%5 == 2 && errors.Is(err, context.Canceled):
+		default:
+			t.Errorf("%s: %v", key, err)
+		}
+	})
+	if a.wantCounters(int(committed.Load()), 0); runs.Load() != committed.Load() {
+		t.Errorf("%d runs for %d commits", runs.Load(), committed.Load())
+	}
+	testkit.Eventually(t, "the connection to come back", func() bool { return pool.Stat().AcquiredConns() == 0 })
+
+	before := pool.Stat().AcquireCount()
+	inCrowd(func(key string, _ int) { testkit.Must(idemsql.Do(t.Context(), a.DB, keyed("plain"+key), work)) })
+	if trips := pool.Stat().AcquireCount() - before; trips >= crowd*callsEach || trips < 5 {
+		t.Errorf("the connection went through the pool %d times", trips)
+	}
+}
+
+func TestAPoolWithHooksPreparesEveryTransaction(t *testing.T) {
+	t.Parallel()
+	type tenantKey struct{}
+	a, _ := crowded(t, func(config *pgxpool.Config) {
+		config.PrepareConn = func(ctx context.Context, conn *pgx.Conn) (bool, error) {
+			_, err := conn.Exec(ctx, `SELECT set_config('app.tenant', $1, false)`, fmt.Sprint(ctx.Value(tenantKey{})))
+			return true, err
+		}
+	})
+	inCrowd(func(key string, _ int) {
+		tenant, err := idemsql.Do(context.WithValue(t.Context(), tenantKey{}, key), a.DB, keyed(key), func(ctx context.Context, tx pgx.Tx) (tenant string, err error) {
+			err = tx.QueryRow(ctx, `SHOW app.tenant`).Scan(&tenant)
+			return tenant, err
+		})
+		if tenant != key {
+			t.Errorf("%s ran as %q: %v", key, tenant, err)
+		}
+	})
+}
