@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/idem/idem/internal/deadline"
 	"github.com/idem/idem/internal/wire"
 )
 
@@ -154,7 +155,7 @@ func (a *arrival) claim(replace Owner, attempt int) (*Run, error) {
 		return a.claimInTransaction(claim)
 	}
 	sent := e.now()
-	doubtful, err := e.callStore(fewTries, func(ctx context.Context) (err error) {
+	doubtful, err := e.bookkeeping.Retry(deadline.FewTries, isDefinite, func(ctx context.Context) (err error) {
 		a.record, err = e.store.Claim(ctx, claim)
 		return err
 	})

@@ -43,7 +43,7 @@ type Engine struct {
 	pending     budget.Budget
 
 	bookkeeping deadline.Shared
-	quickTry    deadline.Shared // for a try that has a full one to fall back on
+	quickTry    deadline.Shared
 	storeLogged atomic.Int64
 
 	closing  atomic.Bool
@@ -83,7 +83,7 @@ func newEngine(options Options) (*Engine, error) {
 		idle:      make(chan struct{}, 1),
 		stopped:   make(chan struct{}),
 	}
-	e.bookkeeping.Limit, e.quickTry.Limit = storeCallTime, quickCallTime
+	e.bookkeeping.Limit, e.quickTry.Limit = deadline.CallTime, quickCallTime
 	e.maxInFlight = int64(cmp.Or(options.MaxInFlight, 100_000))
 	e.waiters.Limit = int64(cmp.Or(options.MaxWaiters, budget.DefaultWaiters))
 	e.pending.Limit = cmp.Or(options.MaxPendingBytes, 256<<20)
@@ -106,7 +106,7 @@ func (e *Engine) Ready(ctx context.Context) error {
 	if e.closing.Load() {
 		return errShuttingDown()
 	}
-	ctx, cancel := context.WithTimeout(ctx, storeCallTime)
+	ctx, cancel := context.WithTimeout(ctx, deadline.CallTime)
 	defer cancel()
 	if _, err := e.records.Get(ctx, ID{}); err != nil {
 		return e.storeFailed(err)

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/idem/idem/internal/deadline"
 )
 
 const (
@@ -89,7 +91,7 @@ func (r *renewer) renew(ctx context.Context, runs []*Run) {
 		shortest = min(shortest, run.lease.For)
 	}
 	// A hung call must leave time for another before the lease ends.
-	ctx, cancel := context.WithTimeout(ctx, min(storeCallTime, shortest/3))
+	ctx, cancel := context.WithTimeout(ctx, min(deadline.CallTime, shortest/3))
 	defer cancel()
 	sent := e.now()
 	lostLeases, err := e.store.Renew(ctx, leases)

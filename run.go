@@ -5,9 +5,10 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
-	"math/rand/v2"
 	"sync/atomic"
 	"time"
+
+	"github.com/idem/idem/internal/deadline"
 )
 
 const (
@@ -15,7 +16,6 @@ const (
 	barTime = 15 * time.Minute
 	// pendingOverhead stands for the goroutine that retries a write.
 	pendingOverhead = 16 << 10
-	maxRetryPause   = time.Second
 )
 
 // Run is the right to do the work for one record. Its lease is renewed until
@@ -188,7 +188,7 @@ func (r *Run) settle(finish Finish) error {
 	if r.inTransaction() {
 		return r.endTransaction(finish)
 	}
-	_, err := r.engine.callStore(manyTries, func(ctx context.Context) error { return r.write(ctx, finish) })
+	_, err := r.engine.bookkeeping.Retry(deadline.ManyTries, isDefinite, func(ctx context.Context) error { return r.write(ctx, finish) })
 	switch {
 	case err == nil:
 		r.retire()
@@ -239,21 +239,14 @@ func (r *Run) writeLater(finish Finish) {
 	go func() {
 		defer r.retire()
 		defer e.pending.Add(-size)
-		for pause := firstRetryPause; ; pause = min(2*pause, maxRetryPause) {
+		deadline.Persist(e.stopped, func() bool {
 			err := r.write(e.bookkeeping.Context(), finish)
 			if errors.Is(err, ErrNotOwner) {
 				_ = r.displaced(finish) // the caller has had its answer
-				return
+				return true
 			}
-			if err == nil {
-				return
-			}
-			select {
-			case <-time.After(pause/2 + rand.N(pause/2)):
-			case <-e.stopped:
-				return
-			}
-		}
+			return err == nil
+		})
 	}()
 }
 

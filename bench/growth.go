@@ -47,11 +47,11 @@ func growthRow(name string, records int, in place) row {
 		idem: sync.OnceValue(isolated(name+" full", rounds(records))), peer: sync.OnceValue(isolated(name+" empty", rounds(0)))}
 }
 
-type keptOpen struct{ idem.Store }
+type keptOpen struct{ storeurl.Store }
 
 func (keptOpen) Close() error { return nil }
 
-func fill(store idem.Store, records int) {
+func fill(store storeurl.Store, records int) {
 	if records > 0 {
 		load{callers: 500, body: standardRequest, count: records}.rate(guardedHTTP(keptOpen{store}))
 	}

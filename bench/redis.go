@@ -38,11 +38,10 @@ func (l *redisLock) Unlock(key string) error {
 
 // fiberOnRedis has go-redis's pipelining on.
 func fiberOnRedis(url string) (middleware fiber.Handler, closeClient func()) {
-	client := redis.NewClient(must(redis.ParseURL(url)))
-	pipelined := must(client.AutoPipeline())
+	pipelined, closeClient := pipelinedRedis(url)
 	return idempotency.New(idempotency.Config{
 		KeyHeader: keyHeader, Storage: redisstorage.NewFromConnection(pipelined), Lock: &redisLock{client: pipelined},
-	}), func() { check(client.Close()) }
+	}), closeClient
 }
 
 func redisPeer(url string) side {

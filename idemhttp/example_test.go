@@ -15,6 +15,7 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemhttp"
+	"github.com/idem/idem/lock"
 	"github.com/idem/idem/store/memstore"
 	"github.com/idem/idem/store/sqlitestore"
 )
@@ -190,4 +191,20 @@ func ExampleGuard_Webhook() {
 	// /hooks/stripe 401 signature-invalid
 	// /hooks/courier 200 charge 1
 	// /hooks/courier 200 charge 1
+}
+
+func ExampleLock() {
+	store, mux := memstore.New(memstore.Options{}), http.NewServeMux()
+	engine, _ := idem.New(store, idem.Options{})
+	locker, _ := lock.New(store, lock.Options{})
+	deduct := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprint(w, "fenced: ", lock.Token(r.Context()) > 0) })
+
+	guard, err := idemhttp.New(engine, idemhttp.Options{Lock: idemhttp.Lock{Locker: locker, From: []string{"path:sku"}}})
+	if err != nil {
+		log.Fatal(err)
+	}
+	mux.Handle("POST /stock/{sku}/deduct", guard.Wrap(deduct))
+
+	show(mux, "/stock/tea/deduct", "ada")
+	// Output: ada: fenced: true replayed=""
 }

@@ -44,7 +44,7 @@ func New(engine *idem.Engine, options Options) (*Guard, error) {
 func (g *Guard) With(change func(*Options)) (*Guard, error) {
 	options := g.options
 	for _, list := range []*[]string{
-		&options.ScopeFrom, &options.Credentials, &options.Labels, &options.Ignore, &options.ID,
+		&options.ScopeFrom, &options.Credentials, &options.Labels, &options.Ignore, &options.ID, &options.Lock.From,
 		&options.Webhook.Secrets, &options.Webhook.PublicKeys, &options.JWT.PublicKeys, &options.JWT.Secrets, &options.JWT.Audience,
 	} {
 		*list = slices.Clone(*list)
@@ -66,6 +66,7 @@ func newGuard(shared *httpcore.Shared, log *slog.Logger, options Options) (*Guar
 	return &Guard{core: core, options: options, log: log, issuer: sync.OnceValue(func() *httpcore.Core {
 		forTokens := options.forCore()
 		forTokens.Strategy, forTokens.ID, forTokens.Webhook = httpcore.Token, nil, httpcore.WebhookOptions{}
+		forTokens.Lock = httpcore.Lock{}
 		issuer, _ := httpcore.New(shared, forTokens) // valid, since the others were
 		return issuer
 	})}, nil
@@ -92,7 +93,7 @@ func (o Options) forCore() httpcore.Options {
 		RejectDuplicates: o.RejectDuplicates, ReplayDuplicates: o.ReplayDuplicates,
 		StoreCookies: o.StoreCookies, InProgressStatus: o.InProgressStatus,
 		MaxRequestBytes: o.MaxRequestBytes, MaxResponseBytes: o.MaxResponseBytes, BodyTimeout: o.BodyTimeout,
-		Policy: o.Policy,
+		Policy: o.Policy, Lock: httpcore.Lock{Locker: o.Lock.Locker, From: o.Lock.From, NameFunc: o.Lock.Name != nil},
 	}
 	if o.Outcome != nil {
 		core.Outcome = func(response httpcore.Response) httpcore.Outcome {

@@ -7,6 +7,7 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem/lock"
 )
 
 // Options configure a [Guard]. The zero value is the safe default.
@@ -67,6 +68,9 @@ type Options struct {
 	// the server has a ReadTimeout. Default: 60 s.
 	BodyTimeout time.Duration
 
+	// Lock makes different requests about one thing take turns. Default: none.
+	Lock Lock
+
 	// Policy overrides the engine's.
 	Policy idem.Policy
 	// Outcome says what a response means, for APIs whose status does not. Default: [ByStatus].
@@ -79,6 +83,18 @@ type Options struct {
 
 	// Buffers are shared with the guards that [Guard.With] derives, which cannot change them.
 	Buffers Buffers
+}
+
+// Lock names the lock that a request holds while its handler runs. It is taken after the claim, so a replay does
+// not wait for it, and also for a request without a key. GET and the other safe methods take none.
+// The handler finds the fencing token with [lock.Token].
+type Lock struct {
+	// Locker has the locks. The guard's Policy.Wait and Policy.Lease, if set, override its own.
+	Locker *lock.Locker
+	// From takes the name from these sources, such as "path:sku". Each must have one value.
+	From []string
+	// Name returns the name instead. It must not read the body. An empty name is refused.
+	Name func(*http.Request) string
 }
 
 // JWT says where a request's JSON Web Token is, and which ones are valid.

@@ -26,6 +26,7 @@ func (v *view) Host() string                 { return v.r.Host }
 func (v *view) Header(name string) []string  { return v.r.Header[name] }
 func (v *view) PathValue(name string) string { return v.r.PathValue(name) }
 func (v *view) Scope() string                { return v.options.Scope(v.r) }
+func (v *view) LockName() string             { return v.options.Lock.Name(v.r) }
 func (v *view) Verify(body []byte) error     { return v.options.Webhook.Verify(v.r, body) }
 
 func (v *view) Target() (path, query string) { return httpcore.RawPath(v.r), v.r.URL.RawQuery }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"strconv"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -19,6 +20,7 @@ import (
 type Process struct {
 	Args           []string // without the program's name
 	Environment    []string
+	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 }
 
@@ -28,7 +30,7 @@ func Main() int {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 	context.AfterFunc(ctx, stop)
-	return Run(ctx, Process{Args: os.Args[1:], Environment: os.Environ(), Stdout: os.Stdout, Stderr: os.Stderr})
+	return Run(ctx, Process{Args: os.Args[1:], Environment: os.Environ(), Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr})
 }
 
 // Run returns 0 for success, 1 for a failure and 2 for wrong usage.
@@ -43,7 +45,7 @@ func Run(ctx context.Context, process Process) int {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(demoCommand(), serveCommand(process), configCommand(process), migrateCommand(process), keygenCommand(process), versionCommand())
+	root.AddCommand(demoCommand(), serveCommand(process), configCommand(process), lockCommand(process), migrateCommand(process), keygenCommand(process), versionCommand(), guardianCommand(process))
 	root.Version = version()
 	root.SetVersionTemplate("idem {{.Version}}\n")
 	root.SetArgs(append([]string{}, process.Args...)) // nil would mean os.Args
@@ -60,6 +62,12 @@ func Run(ctx context.Context, process Process) int {
 	if err == nil {
 		return 0
 	}
+	if exit, ok := errors.AsType[exitStatus](err); ok {
+		if exit.cause != nil {
+			fmt.Fprintln(process.Stderr, "idem:", exit.cause)
+		}
+		return exit.status
+	}
 	fmt.Fprintln(process.Stderr, "idem:", err)
 	if _, failed := errors.AsType[failure](err); failed {
 		return 1
@@ -75,6 +83,16 @@ func needsSubcommand(command *cobra.Command, _ []string) error {
 // failure is an error of a command that was called correctly. All others,
 // cobra's own among them, are wrong usage.
 type failure struct{ error }
+
+func (f failure) Unwrap() error { return f.error }
+
+// exitStatus ends a command with a status of its own, and with a message if it has a cause.
+type exitStatus struct {
+	status int
+	cause  error
+}
+
+func (e exitStatus) Error() string { return "exit status " + strconv.Itoa(e.status) }
 
 func failing(run func(*cobra.Command) error) func(*cobra.Command, []string) error {
 	return func(command *cobra.Command, _ []string) error {

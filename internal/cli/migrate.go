@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"log/slog"
@@ -8,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/idem/idem/internal/config"
+	"github.com/idem/idem/lock"
 )
 
 func migrateCommand(process Process) *cobra.Command {
@@ -39,6 +41,12 @@ func migrateCommand(process Process) *cobra.Command {
 		store, err := url.Open(command.Context(), slog.New(slog.NewTextHandler(process.Stderr, nil)))
 		if err != nil {
 			return err
+		}
+		locker, _ := lock.New(store, lock.Options{Logger: slog.New(slog.DiscardHandler)}) // the options are valid
+		if url.Schema != "" {
+			if err := locker.Ready(command.Context()); err != nil { // which creates the table of locks
+				return errors.Join(err, store.Close())
+			}
 		}
 		fmt.Fprintf(process.Stdout, "%s is up to date.\n", url.Name)
 		return store.Close()

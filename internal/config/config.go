@@ -18,6 +18,7 @@ import (
 	"github.com/idem/idem/idemhttp"
 	"github.com/idem/idem/internal/httpcore"
 	"github.com/idem/idem/internal/storeurl"
+	"github.com/idem/idem/lock"
 )
 
 // Config is everything that a gateway needs, checked.
@@ -26,6 +27,7 @@ type Config struct {
 	UpstreamCA   string
 	PreserveHost bool
 	Store        storeurl.URL
+	LockStore    storeurl.URL // zero for the store
 
 	Listen                       string
 	TLSCert, TLSKey, TLSClientCA string
@@ -115,10 +117,34 @@ func LoadStore(input Input) (storeurl.URL, error) {
 	c, whole, err := read(input)
 	if err != nil {
 		return storeurl.URL{}, err
-	} else if c.Store.Open == nil {
-		return c.Store, whole.errorf("no store is set: name it, as in --store postgres://USER@HOST/DATABASE")
+	} else if c.Store.Name == "" {
+		return c.Store, whole.wrap(errNoStore)
 	}
-	return c.Store, nil
+	return c.Store, c.checkKeepsRecords()
+}
+
+var errNoStore = errors.New("no store is set: name it, as in --store postgres://USER@HOST/DATABASE")
+
+func (c *Config) checkKeepsRecords() error {
+	if c.Store.Open == nil {
+		return c.origins["store"].errorf("ZooKeeper keeps only locks: name it as lock_store, and another store for the records")
+	}
+	return nil
+}
+
+// LoadLocks returns where and how a command takes a lock. It does not wait unless the settings say so.
+func LoadLocks(input Input) (storeurl.URL, lock.Options, error) {
+	c, whole, err := read(input)
+	if err != nil {
+		return storeurl.URL{}, lock.Options{}, err
+	}
+	if input.Flags["store"] == nil && c.LockStore.Name != "" {
+		c.Store = c.LockStore
+	} else if c.Store.Name == "" {
+		err = whole.wrap(errNoStore)
+	}
+	policy := c.Defaults.Guard.Policy
+	return c.Store, lock.Options{Namespace: c.Engine.Namespace, Policy: lock.Policy{Wait: cmp.Or(policy.Wait, idem.NoWait), Lease: policy.Lease}}, err
 }
 
 // read also returns the origin for a fault that no one setting has.
@@ -217,9 +243,16 @@ func (c *Config) complete(whole origin) error {
 	}
 	if !named {
 		c.Store, _ = storeurl.Parse("sqlite:idem.db")
+	} else if err := c.checkKeepsRecords(); err != nil {
+		return err
 	}
 	if c.Store.Volatile {
 		c.Warnings = append(c.Warnings, "the memory store forgets every key when this process ends, so a retry after a restart runs again")
+	}
+	if from, given := c.origins["lock_store"]; given && !c.HasLocks() {
+		return from.errorf("this has no effect, since no route has a lock")
+	} else if c.LockStore.Volatile && !c.Store.Volatile {
+		c.Warnings = append(c.Warnings, "locks in memory hold within this process alone, and not across instances")
 	}
 	if _, given := c.origins["preserve_host"]; !given {
 		// A sidecar wants the public name. A service elsewhere answers only to its own.
@@ -235,6 +268,11 @@ func (c *Config) AllRoutes() []*Route {
 		routes = append(routes, &c.Routes[i])
 	}
 	return routes
+}
+
+// HasLocks reports whether any request takes a lock.
+func (c *Config) HasLocks() bool {
+	return slices.ContainsFunc(c.AllRoutes(), func(route *Route) bool { return len(route.Guard.Lock.From) > 0 })
 }
 
 // IsLoopback reports whether a host, with or without a port, is this machine alone.

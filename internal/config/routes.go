@@ -35,10 +35,13 @@ func (c *Config) completeRoute(route *Route, given map[string]origin) error {
 		return given["keep_unknown"].errorf("every record of a digest lasts the retention: set that")
 	case has("store_cookies") && !guard.StoreCookies && strategy == idemhttp.StrategyToken:
 		return given["store_cookies"].errorf("a token's replay always has its cookies, since a browser sees only the answer to its last click")
+	case has("lock") && len(guard.Lock.From) > 0 && httpcore.IsSafe(strings.Fields(route.Match + " any")[0]):
+		return given["lock"].errorf("this has no effect, since requests with that method pass through")
 	case has("scope") && !has("scope_trusted") && len(c.Defaults.Guard.ScopeFrom) > 0:
 		guard.ScopeTrusted = false // trust in the default scope says nothing about another
 	}
 	shedKeys(guard, has)
+	keepIf(has("lock") || strategy != idemhttp.StrategyOff || c.Defaults.strategy() == strategy, &guard.Lock)
 	if strategy == idemhttp.StrategyWebhook {
 		if c.Defaults.strategy() != strategy {
 			shedForWebhook(guard, has)
@@ -129,16 +132,18 @@ func (r *Route) finish() error {
 	return r.checkWildcards()
 }
 
-// checkWildcards finds a scope or an id that could never be read, which would refuse every request.
+// checkWildcards finds a scope, an id or a lock's name that could never be read, which would refuse every request.
 func (r *Route) checkWildcards() error {
-	sources, _ := httpcore.ParseSources(slices.Concat(r.Guard.ScopeFrom, r.Guard.ID)) // checked when they were set
-	for i, source := range sources {
-		name, role := source.Name("path"), "scope"
-		if i >= len(r.Guard.ScopeFrom) {
-			role = "id"
-		}
-		if name != "" && r.strategy() != idemhttp.StrategyOff && !strings.Contains(r.Match, "{"+name+"}") && !strings.Contains(r.Match, "{"+name+"...}") {
-			return fmt.Errorf("the %s is %s, but %q has no {%s}", role, source, r.Match, name)
+	for _, use := range []struct {
+		role    string
+		sources []string
+	}{{"scope", r.Guard.ScopeFrom}, {"id", r.Guard.ID}, {"lock", r.Guard.Lock.From}} {
+		sources, _ := httpcore.ParseSources(use.sources) // checked when they were set
+		for _, source := range sources {
+			name, read := source.Name("path"), use.role == "lock" || r.strategy() != idemhttp.StrategyOff
+			if name != "" && read && !strings.Contains(r.Match, "{"+name+"}") && !strings.Contains(r.Match, "{"+name+"...}") {
+				return fmt.Errorf("the %s is %s, but %q has no {%s}", use.role, source, r.Match, name)
+			}
 		}
 	}
 	return nil
@@ -148,7 +153,7 @@ func checkJWTIsUsed(routes []*Route) error {
 	configured := false
 	for _, route := range routes {
 		guard := &route.Guard
-		sources, _ := httpcore.ParseSources(slices.Concat(guard.ScopeFrom, guard.Credentials, guard.ID, guard.Labels)) // checked when they were set
+		sources, _ := httpcore.ParseSources(slices.Concat(guard.ScopeFrom, guard.Credentials, guard.ID, guard.Labels, guard.Lock.From)) // checked when they were set
 		if slices.ContainsFunc(sources, func(source httpcore.Source) bool { return source.Name("jwt") != "" }) {
 			return nil
 		}
@@ -176,13 +181,18 @@ func (c *Config) completeRoutes(whole origin) error {
 		return c.origins["scope_trusted"].wrap(errTrustWithoutScope)
 	}
 	if len(c.Routes) == 0 && c.Defaults.checkWildcards() != nil {
-		return cmp.Or(c.origins["scope"], c.origins["id"]).errorf("a path: source needs a route whose pattern has that wildcard")
+		return cmp.Or(c.origins["scope"], c.origins["id"], c.origins["lock"]).errorf("a path: source needs a route whose pattern has that wildcard")
 	}
 	if err := c.Defaults.finish(); err != nil {
 		return cmp.Or(c.origins["strategy"], c.origins["scope"], whole).wrap(err)
 	}
 	for _, route := range routes {
-		longest = max(longest, cmp.Or(route.Guard.Policy.Timeout, idem.DefaultPolicy().Timeout))
+		policy, defaults := route.Guard.Policy, idem.DefaultPolicy()
+		timeout := cmp.Or(policy.Timeout, defaults.Timeout)
+		if len(route.Guard.Lock.From) > 0 {
+			timeout += max(cmp.Or(policy.Wait, defaults.Wait), 0)
+		}
+		longest = max(longest, timeout)
 	}
 	c.ShutdownTimeout = cmp.Or(c.ShutdownTimeout, longest+10*time.Second)
 	return nil

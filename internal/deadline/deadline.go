@@ -1,4 +1,5 @@
-// Package deadline lets calls that start close together share one time limit, so that a call costs no timer.
+// Package deadline times and repeats calls to a store. Those that start close
+// together share one time limit, so that a call costs no timer.
 package deadline
 
 import (

@@ -24,7 +24,11 @@ func (g *Gateway) healthHandler(guard *idemhttp.Guard) *http.ServeMux {
 		_, _ = io.WriteString(w, `{"status":"ok"}`+"\n") // the client has gone
 	}
 	ready := func(w http.ResponseWriter, r *http.Request) {
-		if refusal, refused := errors.AsType[*idem.Error](g.engine.Ready(r.Context())); refused {
+		err := g.engine.Ready(r.Context())
+		if err == nil && g.lockStore != nil {
+			err = g.locker.Ready(r.Context())
+		}
+		if refusal, refused := errors.AsType[*idem.Error](err); refused {
 			guard.Refuse(w, r, refusal)
 			return
 		}

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/idem/idem"
 	"github.com/idem/idem/internal/httpcore"
 	"github.com/idem/idem/internal/upstream"
 )
@@ -34,7 +33,7 @@ func (p *proxy) forwardOnce(w http.ResponseWriter, r *http.Request) {
 	response, err := p.once.RoundTrip(&out)
 	if errors.Is(err, upstream.ErrNotSent) {
 		p.logFailure(r, err)
-		idem.MarkRetryable(r.Context())
+		w.Header().Set(httpcore.ReleaseHeader, "true")
 		p.refuse(w, r, errUnreachable())
 		return
 	}

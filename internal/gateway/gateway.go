@@ -14,6 +14,7 @@ import (
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/config"
 	"github.com/idem/idem/internal/storeurl"
+	"github.com/idem/idem/lock"
 )
 
 // Gateway is a running gateway.
@@ -22,8 +23,11 @@ type Gateway struct {
 	log    *slog.Logger
 	store  storeurl.Store
 	engine *idem.Engine
-	proxy  *proxy
-	health *http.ServeMux
+	// These are nil unless a route has a lock, and the second unless locks have a store of their own.
+	locker    *lock.Locker
+	lockStore storeurl.Locks
+	proxy     *proxy
+	health    *http.ServeMux
 
 	main, admin listener
 	failed      chan error
@@ -68,6 +72,9 @@ func Start(ctx context.Context, c *config.Config, log *slog.Logger) (_ *Gateway,
 	if g.engine, err = idem.New(store, options); err != nil {
 		return nil, err
 	}
+	if err := g.openLocks(ctx); err != nil {
+		return nil, err
+	}
 	g.proxy = newProxy(c, certificates.upstream, log)
 	handler, err := g.handler()
 	if err != nil {
@@ -87,6 +94,22 @@ func Start(ctx context.Context, c *config.Config, log *slog.Logger) (_ *Gateway,
 	}
 	log.Info("listening", "url", g.URL(), "upstream", c.Upstream.String(), "store", c.Store.Name, "admin", admin, "routes", len(c.Routes))
 	return g, nil
+}
+
+func (g *Gateway) openLocks(ctx context.Context) error {
+	c, backend := g.config, lock.Backend(g.store)
+	if !c.HasLocks() {
+		return nil
+	}
+	if c.LockStore.Name != "" {
+		opened, err := c.LockStore.OpenLocks(ctx, g.log)
+		if err != nil {
+			return err
+		}
+		g.lockStore, backend = opened, opened
+	}
+	g.locker, _ = lock.New(backend, lock.Options{Namespace: c.Engine.Namespace, Logger: g.log, MaxInFlight: c.Engine.MaxInFlight}) // the engine has taken these
+	return g.locker.Ready(ctx)
 }
 
 // Check finds the faults that Start would, apart from those of the ports and the store.
@@ -177,6 +200,12 @@ func (g *Gateway) close(ctx context.Context) (err error) {
 	}
 	if g.engine != nil {
 		err = g.engine.Shutdown(ctx)
+	}
+	if g.locker != nil {
+		err = errors.Join(err, g.locker.Shutdown(ctx))
+	}
+	if g.lockStore != nil {
+		err = errors.Join(err, g.lockStore.Close())
 	}
 	if g.store != nil {
 		err = errors.Join(err, g.store.Close())

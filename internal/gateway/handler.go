@@ -24,12 +24,17 @@ func (g *Gateway) handler() (http.Handler, error) {
 	var keyHeaders []string
 	routes := &router{mux: http.NewServeMux()}
 	for _, settings := range c.AllRoutes() {
-		guard, err := base.With(func(options *idemhttp.Options) { *options = settings.Guard })
+		guard, err := base.With(func(options *idemhttp.Options) {
+			*options = settings.Guard
+			if len(options.Lock.From) > 0 {
+				options.Lock.Locker = g.locker
+			}
+		})
 		if err != nil {
 			return nil, err
 		}
 		r := &route{Handler: guard.Wrap(g.proxy), guard: guard, takesTokens: settings.Guard.Strategy == idemhttp.StrategyToken}
-		if settings.Guard.Strategy == idemhttp.StrategyOff {
+		if settings.Guard.Strategy == idemhttp.StrategyOff && len(settings.Guard.Lock.From) == 0 {
 			r.Handler = g.proxy
 		}
 		routes.add(settings.Match, r)

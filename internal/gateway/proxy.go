@@ -20,6 +20,7 @@ import (
 	"github.com/idem/idem/internal/config"
 	"github.com/idem/idem/internal/httpcore"
 	"github.com/idem/idem/internal/upstream"
+	"github.com/idem/idem/lock"
 )
 
 // proxy forwards protected requests through a client that never sends one
@@ -66,7 +67,7 @@ func newProxy(c *config.Config, tlsConfig *tls.Config, log *slog.Logger) *proxy 
 }
 
 func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	if idem.Attempt(r.Context()) > 0 {
+	if idem.Attempt(r.Context()) > 0 || lock.Token(r.Context()) > 0 {
 		p.forwardOnce(w, r)
 		return
 	}

@@ -12,9 +12,13 @@ import (
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/config"
 	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem/lock"
 )
 
-const attemptHeader = "Idem-Attempt"
+const (
+	attemptHeader = "Idem-Attempt"
+	fencingHeader = "Idem-Fencing-Token"
+)
 
 // rewriter turns a client's request into the upstream's.
 type rewriter struct {
@@ -30,6 +34,9 @@ func newRewriter(c *config.Config) rewriter {
 func (rw rewriter) rewrite(out, in *http.Request) {
 	rw.setTarget(out, in)
 	rw.setForwarded(out, in)
+	if token := lock.Token(in.Context()); token > 0 {
+		out.Header[fencingHeader] = []string{strconv.FormatInt(token, 10)}
+	}
 	if attempt := idem.Attempt(in.Context()); attempt > 0 {
 		out.Header[attemptHeader] = []string{strconv.Itoa(attempt)}
 	} else if httpcore.HasToken(out.Header["Upgrade"], "h2c") {
@@ -76,7 +83,7 @@ func (rw rewriter) setForwarded(out, in *http.Request) {
 		if strings.Contains(name, "_") {
 			spelled = http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-"))
 		}
-		if spelled == attemptHeader || name == "Forwarded" || strings.HasPrefix(spelled, "X-Forwarded-") && (!trusted || spelled != name) {
+		if spelled == attemptHeader || spelled == fencingHeader || name == "Forwarded" || strings.HasPrefix(spelled, "X-Forwarded-") && (!trusted || spelled != name) {
 			delete(out.Header, name)
 		}
 	}
@@ -104,7 +111,7 @@ func vouchedHeaders(c *config.Config) (names []string) {
 		if from, _ := httpcore.ParseSource(guard.JWT.From); from.Name("header") != "" {
 			names = append(names, from.Name("header"))
 		}
-		sources, _ := httpcore.ParseSources(slices.Concat(guard.ScopeFrom, guard.Credentials, guard.ID, httpcore.DefaultCredentials())) // checked by config
+		sources, _ := httpcore.ParseSources(slices.Concat(guard.ScopeFrom, guard.Credentials, guard.ID, guard.Lock.From, httpcore.DefaultCredentials())) // checked by config
 		for _, source := range sources {
 			if name := source.Name("header"); name != "" && name != "Proxy-Authorization" {
 				names = append(names, name)

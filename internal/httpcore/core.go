@@ -22,6 +22,7 @@ import (
 	"github.com/idem/idem/internal/jwtauth"
 	"github.com/idem/idem/internal/mac"
 	"github.com/idem/idem/internal/webhook"
+	"github.com/idem/idem/lock"
 )
 
 // Request is the view of a request that the core works on.
@@ -42,6 +43,8 @@ type Request interface {
 	ClientCertificate() []byte
 	// Scope is called only if Options.ScopeFunc is set.
 	Scope() string
+	// LockName is called only if Options.Lock.NameFunc is set.
+	LockName() string
 	// ReadBody hands fill the body and its declared length, or -1.
 	ReadBody(timeout time.Duration, fill Filler) error
 }
@@ -121,6 +124,10 @@ type Core struct {
 	recover       idem.RecoverFunc[[]byte]
 	nonce         [12]byte // keeps its recent requests apart from those of other routes
 
+	locker     *lock.Locker // nil for a route without a lock
+	lockFrom   []Source
+	lockedTime time.Duration
+
 	jwt      *jwtauth.Verifier
 	jwtFrom  Source
 	sender   *webhook.Sender
@@ -169,7 +176,7 @@ func New(shared *Shared, options Options) (*Core, error) {
 	if options.Recover != nil {
 		c.recover = c.askHook
 	}
-	return c, nil
+	return c, c.setUpLock()
 }
 
 // isSecret reports whether a source's values may be stored only as hashes.

@@ -1,6 +1,7 @@
 package httpcore
 
 import (
+	"context"
 	"encoding/hex"
 	"errors"
 	"log/slog"
@@ -28,9 +29,22 @@ const (
 	Run
 )
 
+// Work is an [idem.Run], which may be under a lock, or a lock with no record.
+type Work interface {
+	Context() context.Context
+	Interrupted() error
+	Retryable() bool
+	Complete(result []byte) error
+	Fail(result []byte) error
+	Release()
+	Abandon(cause error) *idem.Error
+	Crash(cause error) *idem.Error
+	RolledBack() error
+}
+
 // Exchange is the state of one protected request. It can be reused after Close.
 type Exchange struct {
-	Run *idem.Run
+	Run Work
 
 	core    *Core
 	req     Request
@@ -41,6 +55,9 @@ type Exchange struct {
 	tag     requestTag
 	result  []byte // of a replay
 	redo    idem.Redo
+
+	keyless  bool // it is here only for the route's lock
+	lockName string
 
 	// These are worked out when first needed.
 	fingerprinted bool
@@ -61,12 +78,13 @@ func (x *Exchange) collectHeaders(core *Core, req Request) {
 func (x *Exchange) Protects(core *Core, req Request) bool {
 	x.collectHeaders(core, req)
 	method, strategy := req.Method(), core.options.Strategy
-	if IsSafe(method) || strategy == Off {
+	if IsSafe(method) {
 		return false
 	}
 	mustHaveKey := core.options.Required && (method == http.MethodPost || method == http.MethodPatch)
 	// A key outweighs an upgrade, which the handler is free to ignore.
-	if strategy == Key && len(x.headers.get(keyLines)) == 0 && (!mustHaveKey || isUpgrade(req)) {
+	x.keyless = strategy == Off || strategy == Key && len(x.headers.get(keyLines)) == 0 && (!mustHaveKey || core.locker == nil && isUpgrade(req))
+	if x.keyless && core.locker == nil {
 		return false
 	}
 	x.attach(core, req, method)
@@ -86,10 +104,17 @@ func (x *Exchange) attach(core *Core, req Request, method string) {
 // Begin decides about a protected request. The error goes with Refuse.
 func (x *Exchange) Begin() (Action, error) {
 	c := x.core
-	if err := x.read(); errors.Is(err, errHandshake) {
+	err := x.read()
+	if err == nil && c.locker != nil {
+		err = x.readLockName()
+	}
+	switch {
+	case errors.Is(err, errHandshake):
 		return Pass, nil
-	} else if err != nil {
+	case err != nil:
 		return Refuse, err
+	case x.keyless:
+		return x.lockOnly()
 	}
 	var entry *recentEntry
 	if x.tagRequest() {
@@ -126,7 +151,9 @@ func (x *Exchange) Again() (Action, error) {
 func (x *Exchange) ask(entry *recentEntry) (Action, error) {
 	run, record, err := x.core.engine.Begin(x.req.Context(), &x.request)
 	switch {
-	case errors.Is(err, idem.ErrNested): // a guard further out has it
+	case errors.Is(err, idem.ErrNested) && x.core.locker != nil: // a guard further out has the record
+		return x.lockOnly()
+	case errors.Is(err, idem.ErrNested):
 		return Pass, nil
 	case err != nil:
 		return Refuse, err
@@ -137,6 +164,9 @@ func (x *Exchange) ask(entry *recentEntry) (Action, error) {
 		return x.repeat(record.Result)
 	case entry != nil:
 		entry.store(&x.tag, run.Receipt())
+	}
+	if x.core.locker != nil {
+		return x.takeLock(run)
 	}
 	x.Run = run
 	return Run, nil
@@ -154,6 +184,9 @@ func (x *Exchange) repeat(result []byte) (Action, error) {
 // read takes from the request what says whose it is and what it asks.
 func (x *Exchange) read() (err error) {
 	c, r := x.core, &x.request
+	if x.keyless {
+		return x.readBody()
+	}
 	if c.options.Strategy == Key {
 		if r.Key, err = c.parseKey(x.headers.get(keyLines)); err != nil {
 			return err
@@ -237,7 +270,7 @@ func (x *Exchange) Close() {
 	x.Run, x.req, x.result, x.parts.Body = nil, nil, nil, fingerprint.Body{}
 	r := &x.request
 	r.Op, r.Key, r.Credentials, r.IfNew = "", "", r.Credentials[:0], nil
-	x.fingerprinted, x.claims, x.redo = false, nil, idem.Redo{}
+	x.fingerprinted, x.claims, x.redo, x.lockName = false, nil, idem.Redo{}, ""
 }
 
 func (x *Exchange) trace(outcome string, status int) {

@@ -36,6 +36,7 @@ type Options struct {
 	MaxRequestBytes  int64
 	MaxResponseBytes int64
 	BodyTimeout      time.Duration
+	Lock             Lock
 	Policy           idem.Policy
 	Outcome          func(Response) Outcome
 	Recover          idem.RecoverFunc[Response]
@@ -101,6 +102,10 @@ func (o *Options) checkValues() error {
 		return fmt.Errorf("the token lifetime is %v: it must be from 1ms to a year", o.TokenLifetime)
 	case o.ScopeFunc && len(o.ScopeFrom) > 0:
 		return errors.New("both a scope function and scope sources are set: choose one")
+	case o.Lock.Locker != nil && !o.Lock.isSet():
+		return errors.New("there is a locker, but nothing names the lock: set Lock.From, such as path:sku, or Lock.Name")
+	case o.Lock.NameFunc && len(o.Lock.From) > 0:
+		return errors.New("the lock has both a function and sources for its name: choose one")
 	case o.RejectDuplicates && o.ReplayDuplicates:
 		return errors.New("duplicates are to be both rejected and replayed: choose one")
 	}
@@ -126,7 +131,7 @@ func (o *Options) checkTogether() error {
 }
 
 func (o *Options) sources() []string {
-	return slices.Concat(o.ScopeFrom, o.Credentials, o.Labels, o.ID)
+	return slices.Concat(o.ScopeFrom, o.Credentials, o.Labels, o.ID, o.Lock.From)
 }
 
 func (o *Options) fingerprintRules() (fingerprint.Rules, error) {

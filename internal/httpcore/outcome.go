@@ -67,7 +67,7 @@ func (x *Exchange) outcomeByStatus() Outcome {
 func (x *Exchange) apply(outcome Outcome, result []byte) error {
 	run := x.Run
 	switch {
-	case run.Retryable():
+	case x.released || run.Retryable():
 		run.Release()
 	case outcome == Store:
 		return run.Complete(result)

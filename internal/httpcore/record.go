@@ -26,6 +26,7 @@ type recording struct {
 	size     int64
 	declared int64 // the Content-Length, or -1
 	overflow bool
+	released bool // by its header
 }
 
 func (r *recording) reset(memory *budget.Budget) {
@@ -61,6 +62,7 @@ func (x *Exchange) RecordHead(status int, header http.Header) (stream bool) {
 
 func (x *Exchange) noteRelease(values []string) {
 	if HasToken(values, "true") {
+		x.released = true
 		idem.MarkRetryable(x.Run.Context())
 	}
 }

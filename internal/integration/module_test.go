@@ -16,6 +16,8 @@ func TestImportsPointInward(t *testing.T) {
 	for pkg, allowed := range map[string]string{
 		".":                   `^$`,
 		"./store/memstore":    `^idem/store/memstore$`,
+		"./lock/locktest":     `^idem/lock/locktest$`,
+		"./lock/zklock":       `^idem/lock/zklock$|^github.com/go-zookeeper/`,
 		"./store/storetest":   `^idem/store/storetest$`,
 		"./store/sqlitestore": `^idem/store/sqlitestore$|^github.com/ncruces/|^golang.org/x/sys/`,
 		"./store/redisstore":  `^idem/store/redisstore$|^github.com/redis/rueidis|^golang.org/x/sys/`,
@@ -28,7 +30,7 @@ func TestImportsPointInward(t *testing.T) {
 	} {
 		listed := output(t, command(t.Context(), root, "go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", pkg))
 		for dependency := range strings.FieldsSeq(strings.ReplaceAll(listed, module, "idem")) {
-			if !regexp.MustCompile(`^idem$|^idem/internal/(wire|budget|batch|fingerprint|rules|remote|sqlstore|dburl)$|` + allowed).MatchString(dependency) {
+			if !regexp.MustCompile(`^idem$|^idem/internal/(wire|budget|batch|fingerprint|rules|remote|sqlstore|dburl|deadline|lockqueue)$|^idem/lock$|` + allowed).MatchString(dependency) {
 				t.Errorf("%s links %s", pkg, dependency)
 			}
 		}

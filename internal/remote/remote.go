@@ -88,7 +88,7 @@ func (s Store) Finish(ctx context.Context, finish idem.Finish) error {
 		}
 		record, err := s.Get(ctx, finish.ID)
 		if err != nil {
-			return InDoubt(err)
+			return rules.InDoubt(err)
 		}
 		if takes, err := rules.Of(&record).Takes(&finish); !takes {
 			return err
@@ -138,13 +138,4 @@ func (s Store) List(ctx context.Context, query idem.Query) (idem.Page, error) {
 		return idem.Page{}, err
 	}
 	return s.table.List(ctx, query)
-}
-
-// InDoubt keeps an error's text and hides its type. It is for a step that
-// failed after an earlier step of the same call may have written.
-func InDoubt(err error) error {
-	if err == nil {
-		return nil
-	}
-	return errors.New(err.Error())
 }

@@ -3,9 +3,11 @@
 package rules
 
 import (
+	"errors"
 	"fmt"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/internal/batch"
 )
 
 // Found is a record as a store found it. An expired one is Absent.
@@ -58,4 +60,21 @@ func BadCursor(query idem.Query) error {
 // Unavailable is the error for a call that certainly changed nothing.
 func Unavailable(why string, err error) *idem.Error {
 	return idem.RetryLater(idem.ErrStoreUnavailable, "The idempotency store is unavailable, and the request was not run: "+why+".", err)
+}
+
+// NotSent is the error for a call that a batcher has given up on.
+func NotSent(err error) error {
+	if errors.Is(err, batch.ErrNotSent) {
+		return Unavailable(batch.WhyNotSent(err), err)
+	}
+	return err
+}
+
+// InDoubt keeps an error's text and hides its type. It is for a step that
+// failed after an earlier step of the same call may have written.
+func InDoubt(err error) error {
+	if err == nil {
+		return nil
+	}
+	return errors.New(err.Error())
 }

@@ -77,6 +77,8 @@ type Fault struct {
 	Retry, Duplicate, TooLarge bool
 	// Refused says that the server rolled the statement back, perhaps because of one row.
 	Refused bool
+	// NoTable is a refusal because a table does not exist.
+	NoTable bool
 }
 
 // Dialect is what differs between servers. Lists come sorted by id, so that batches lock in one order.

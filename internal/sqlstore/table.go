@@ -3,7 +3,6 @@ package sqlstore
 import (
 	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"sync"
@@ -146,10 +145,8 @@ func (t *Table) fail(err error) error {
 	switch err = fmt.Errorf("%s store: %w", t.name, err); {
 	case fault.TooLarge:
 		return fmt.Errorf("%w: %w", idem.ErrTooLarge, err)
-	case errors.Is(err, batch.ErrNotSent):
-		return rules.Unavailable(batch.WhyNotSent(err), err)
 	case fault.Why != "":
 		return rules.Unavailable(fault.Why, err)
 	}
-	return err
+	return rules.NotSent(err)
 }

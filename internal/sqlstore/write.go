@@ -42,7 +42,7 @@ func (t *Table) insertAll(ctx context.Context, ops []*insertion) {
 	rows, err := t.read(ctx, t.db, ids)
 	var again []*insertion
 	for _, op := range ops {
-		op.row, op.err = rows[op.ID], remote.InDoubt(err)
+		op.row, op.err = rows[op.ID], rules.InDoubt(err)
 		if err == nil && !op.row.Exists {
 			again = append(again, op)
 		}
@@ -103,14 +103,14 @@ func (t *Table) Renew(ctx context.Context, leases []idem.Lease) (lost []idem.Lea
 		var inDoubt []idem.ID
 		for _, op := range ops {
 			if op.err != nil {
-				return nil, t.fail(remote.InDoubt(op.err))
+				return nil, t.fail(rules.InDoubt(op.err))
 			} else if !op.applied {
 				inDoubt = append(inDoubt, op.ID)
 			}
 		}
 		rows, err := t.read(ctx, t.renewals, inDoubt)
 		if err != nil {
-			return nil, t.fail(remote.InDoubt(err))
+			return nil, t.fail(rules.InDoubt(err))
 		}
 		for i, op := range ops {
 			if row := rows[op.ID]; !op.applied && !rules.Of(&row.Record).Renews(op.Owner) {

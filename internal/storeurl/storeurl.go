@@ -17,6 +17,8 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/dburl"
+	"github.com/idem/idem/lock"
+	"github.com/idem/idem/lock/zklock"
 	"github.com/idem/idem/store/memstore"
 	"github.com/idem/idem/store/mysqlstore"
 	"github.com/idem/idem/store/pgstore"
@@ -27,6 +29,12 @@ import (
 // Store is a store that its opener must close.
 type Store interface {
 	idem.Store
+	Locks
+}
+
+// Locks is a back end that its opener must close.
+type Locks interface {
+	lock.Backend
 	io.Closer
 }
 
@@ -36,9 +44,20 @@ type URL struct {
 	Name string
 	// Volatile says that the records end with the process.
 	Volatile bool
-	Open     func(context.Context, *slog.Logger) (Store, error)
+	// Open is nil for a store that keeps only locks.
+	Open func(context.Context, *slog.Logger) (Store, error)
 	// Schema is the SQL that creates the store's tables, if it has any.
 	Schema string
+
+	openLocks func(context.Context) (Locks, error)
+}
+
+// OpenLocks opens the store for its locks.
+func (u URL) OpenLocks(ctx context.Context, log *slog.Logger) (Locks, error) {
+	if u.Open == nil {
+		return u.openLocks(ctx)
+	}
+	return u.Open(ctx, log)
 }
 
 const known = "write sqlite:PATH, memory:, or a redis://, postgres:// or mysql:// URL"
@@ -70,6 +89,10 @@ func Parse(text string) (URL, error) {
 		return parseServer(text, mysqlstore.Schema(), func(ctx context.Context, log *slog.Logger) (Store, error) {
 			return mysqlstore.Open(ctx, text, mysqlstore.Options{Logger: log})
 		})
+	case scheme == "zk":
+		u, err := parseServer(text, "", nil)
+		u.openLocks = func(ctx context.Context) (Locks, error) { return zklock.Open(ctx, text) }
+		return u, err
 	}
 	return URL{}, fmt.Errorf("there is no %q store: %s", scheme, known)
 }

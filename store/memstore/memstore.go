@@ -16,6 +16,7 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/budget"
+	"github.com/idem/idem/internal/lockqueue"
 	"github.com/idem/idem/internal/rules"
 )
 
@@ -31,13 +32,14 @@ const (
 	sweepInterval = time.Second
 )
 
-// Store is an [idem.Store] in memory.
+// Store is an [idem.Store], and a [lock.Backend], in memory.
 type Store struct {
 	shards      [1 << shardBits]shard
 	seed        maphash.Seed
 	epoch       time.Time
 	epochMillis millis
 	bytes       budget.Budget
+	locks       *lockqueue.Memory
 
 	stop    context.CancelFunc
 	sweeper sync.WaitGroup
@@ -47,7 +49,7 @@ var _ idem.Store = (*Store)(nil)
 
 // New returns an empty store. Close stops its sweeper.
 func New(options Options) *Store {
-	s := &Store{seed: maphash.MakeSeed(), epoch: time.Now()}
+	s := &Store{seed: maphash.MakeSeed(), epoch: time.Now(), locks: lockqueue.NewMemory()}
 	s.epochMillis = s.epoch.UnixMilli()
 	s.bytes.Limit = cmp.Or(max(options.MaxBytes, 0), 1<<30)
 	for i := range s.shards {

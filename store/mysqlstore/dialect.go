@@ -121,7 +121,7 @@ func (dialect) Judge(err error) sqlstore.Fault {
 	case 1021, 1114:
 		return sqlstore.Fault{Why: "its disk is full"}
 	case noSuchTable, commandDenied, 1406, 1644, 3819, 4025: // also a value that is too long, a trigger's signal, and checks
-		return sqlstore.Fault{Why: "it refused the statement", Refused: true}
+		return sqlstore.Fault{Why: "it refused the statement", Refused: true, NoTable: number(err) == noSuchTable}
 	}
 	return sqlstore.Fault{} // such as a connection that was killed, or an error during the commit
 }

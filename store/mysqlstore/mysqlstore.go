@@ -16,6 +16,7 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/dburl"
+	"github.com/idem/idem/internal/lockqueue"
 	"github.com/idem/idem/internal/remote"
 	"github.com/idem/idem/internal/rules"
 	"github.com/idem/idem/internal/sqlstore"
@@ -27,15 +28,16 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// Store is an [idem.Store] in MySQL or MariaDB.
+// Store is an [idem.Store], and a [lock.Backend], in MySQL or MariaDB.
 type Store struct {
 	idem.Store
+	locks *lockqueue.Shared
 	stop  func()
 	owned *sql.DB
 }
 
 // Schema returns the SQL that creates the tables. It can be run again.
-func Schema() string { return schema.Script() }
+func Schema() string { return schema.Script() + lockSchema.Script() }
 
 const poolSize = 7
 
@@ -141,7 +143,14 @@ func newStore(ctx context.Context, pool *sql.DB, options Options) (*Store, error
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	keeper.Go(func() { rules.Every(ctx, 2*time.Second, keepAlive) })
 	table := sqlstore.NewTable("mysql", dialect{}, pooled(pool, maxPacket), renewals)
-	return &Store{Store: remote.New(table), stop: func() {
+	locks := lockqueue.NewShared(table.Locks(dialect{}, func(ctx context.Context) (err error) {
+		for i := 0; err == nil && i < len(lockSchema); i++ {
+			err = execPatiently(ctx, pool, lockSchema[i])
+		}
+		return err
+	}))
+	return &Store{Store: remote.New(table), locks: locks, stop: func() {
+		locks.Close()
 		cancel()
 		keeper.Wait()
 		table.Close()
@@ -175,13 +184,15 @@ func migrate(ctx context.Context, pool *sql.DB) error {
 			return 0, nil
 		}
 		return version, err
-	}, func(body func() error) error { return body() }, func(sql string) error {
-		for {
-			if _, err := pool.ExecContext(ctx, sql); err == nil || !(dialect{}).Judge(err).Retry {
-				return err
-			}
+	}, func(body func() error) error { return body() }, func(sql string) error { return execPatiently(ctx, pool, sql) })
+}
+
+func execPatiently(ctx context.Context, pool *sql.DB, statement string) error {
+	for {
+		if _, err := pool.ExecContext(ctx, statement); err == nil || !(dialect{}).Judge(err).Retry {
+			return err
 		}
-	})
+	}
 }
 
 // Close finishes the calls under way, and closes the connections that the store opened. Shut the engine down first.

@@ -130,5 +130,5 @@ func (dialect) Judge(err error) sqlstore.Fault {
 	case code == "" || strings.HasPrefix(code, "08") || code == "40003":
 		return sqlstore.Fault{}
 	}
-	return sqlstore.Fault{Why: "it refused the statement", Refused: true}
+	return sqlstore.Fault{Why: "it refused the statement", Refused: true, NoTable: code(err) == "42P01"}
 }

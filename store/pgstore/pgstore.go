@@ -18,6 +18,7 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/dburl"
+	"github.com/idem/idem/internal/lockqueue"
 	"github.com/idem/idem/internal/remote"
 	"github.com/idem/idem/internal/sqlstore"
 )
@@ -28,15 +29,16 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// Store is an [idem.Store] in PostgreSQL.
+// Store is an [idem.Store], and a [lock.Backend], in PostgreSQL.
 type Store struct {
 	idem.Store
 	table *sqlstore.Table
+	locks *lockqueue.Shared
 	owned []*pgxpool.Pool
 }
 
 // Schema returns the SQL that creates the tables. It can be run again.
-func Schema() string { return schema.Script() }
+func Schema() string { return schema.Script() + lockSchema.Script() }
 
 // Open connects to a postgres:// URL, which takes the options of libpq and
 // pgxpool, and is otherwise like [New]. Its errors never show the password.
@@ -84,7 +86,6 @@ func open(ctx context.Context, u dburl.URL, url string, options Options) (*Store
 	return store, nil
 }
 
-// behindPooler knows a pooler, which may not keep prepared statements, by the process id that it makes up.
 func behindPooler(ctx context.Context, config *pgx.ConnConfig) (bool, error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
@@ -92,9 +93,15 @@ func behindPooler(ctx context.Context, config *pgx.ConnConfig) (bool, error) {
 	if err != nil {
 		return false, err
 	}
+	pooled, err := isPooler(ctx, conn)
+	return pooled, errors.Join(err, conn.Close(ctx))
+}
+
+// isPooler knows a pooler, which may not keep prepared statements, by the process id that it makes up.
+func isPooler(ctx context.Context, conn *pgx.Conn) (bool, error) {
 	var pid uint32
-	err = conn.QueryRow(ctx, `SELECT pg_backend_pid()`, pgx.QueryExecModeExec).Scan(&pid)
-	return pid != conn.PgConn().PID(), errors.Join(err, conn.Close(ctx))
+	err := conn.QueryRow(ctx, `SELECT pg_backend_pid()`, pgx.QueryExecModeExec).Scan(&pid)
+	return pid != conn.PgConn().PID(), err
 }
 
 // New keeps records through the caller's pool, which it never closes. It creates
@@ -131,7 +138,7 @@ func newStore(ctx context.Context, pool *pgxpool.Pool, options Options) (*Store,
 		return nil, err
 	}
 	table := sqlstore.NewTable("postgres", dialect{}, db{pool}, db{renewals})
-	return &Store{Store: remote.New(table), table: table, owned: []*pgxpool.Pool{renewals}}, nil
+	return &Store{Store: remote.New(table), table: table, locks: lockqueue.NewShared(newLocks(table, renewals)), owned: []*pgxpool.Pool{renewals}}, nil
 }
 
 // migrationLock is "idem" in ASCII. It ends with its transaction, so a pooler cannot leave it behind.
@@ -154,18 +161,25 @@ func migrate(ctx context.Context, pool *pgxpool.Pool) error {
 		}
 		return version, err
 	}, func(body func() error) error {
-		return pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+		return exclusively(ctx, pool, func(tx pgx.Tx) error {
 			on = tx
-			if err := exec(fmt.Sprintf(`SELECT pg_advisory_xact_lock(%d)`, migrationLock)); err != nil {
-				return err
-			}
 			return body()
 		})
 	}, exec)
 }
 
+func exclusively(ctx context.Context, pool *pgxpool.Pool, body func(pgx.Tx) error) error {
+	return pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
+		if _, err := tx.Exec(ctx, fmt.Sprintf(`SELECT pg_advisory_xact_lock(%d)`, migrationLock)); err != nil {
+			return err
+		}
+		return body(tx)
+	})
+}
+
 // Close finishes the calls under way, and closes the connections that the store opened. Shut the engine down first.
 func (s *Store) Close() error {
+	s.locks.Close()
 	s.table.Close()
 	for _, pool := range s.owned {
 		pool.Close()

@@ -34,7 +34,7 @@ type Options struct {
 	Logger *slog.Logger
 }
 
-// Store is an [idem.Store] in Redis.
+// Store is an [idem.Store], and a [lock.Backend], in Redis.
 type Store struct {
 	idem.Store
 	table *table

@@ -5,12 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/redis/rueidis"
 
 	"github.com/idem/idem/internal/batch"
-	"github.com/idem/idem/internal/remote"
+	"github.com/idem/idem/internal/rules"
 )
 
 const (
@@ -57,7 +58,7 @@ func share(result rueidis.RedisResult, calls []*call) {
 }
 
 func keysOf(calls []*call) []string {
-	keys := make([]string, len(calls))
+	keys := make([]string, len(calls), len(calls)+1)
 	for i, c := range calls {
 		keys[i] = c.key
 	}
@@ -107,6 +108,9 @@ func (t *table) group(calls []*call) (claims []*call, scripts [][]*call) {
 	if t.writes == nil { // in a cluster, the keys of a script must share a slot
 		perScript = 1
 	}
+	if calls[0].script == lockScript { // which have batches of their own
+		return nil, [][]*call{calls}
+	}
 	claims = make([]*call, 0, len(calls))
 	swaps := make([]*call, 0, len(calls))
 	var updates []*call
@@ -129,6 +133,9 @@ func (t *table) scriptCommand(calls []*call, loaded bool) rueidis.Completed {
 	args := make([]string, 0, s.argsPerKey*len(calls))
 	for _, c := range calls {
 		args = append(args, c.args[:s.argsPerKey]...)
+	}
+	if s == lockScript {
+		keys, args = t.lockArguments(keys, args)
 	}
 	if loaded {
 		return t.client.B().Evalsha().Sha1(s.sha).Numkeys(int64(len(keys))).Key(keys...).Arg(args...).Build()
@@ -155,7 +162,7 @@ func (t *table) pipeline(ctx context.Context, commands rueidis.Commands, key str
 	}
 	n := len(commands)
 	results := t.client.DoMulti(ctx, append(commands,
-		t.client.B().Set().Key("{"+key+"}").Value("").PxMilliseconds(1000).Build(),
+		t.client.B().Set().Key(markerBeside(key)).Value("").PxMilliseconds(1000).Build(),
 		t.client.B().Wait().Numreplicas(replicas).Timeout(replicaTime.Milliseconds()).Build())...)
 	reached, err := results[n+1].AsInt64()
 	if err = errors.Join(results[n].Error(), err); err == nil && reached < replicas {
@@ -163,8 +170,16 @@ func (t *table) pipeline(ctx context.Context, commands rueidis.Commands, key str
 	}
 	for i := 0; err != nil && i < n; i++ {
 		if own := results[i].Error(); own == nil || rueidis.IsRedisNil(own) {
-			results[i] = rueidis.NewErrorResult(remote.InDoubt(err))
+			results[i] = rueidis.NewErrorResult(rules.InDoubt(err))
 		}
 	}
 	return results[:n]
+}
+
+// markerBeside returns a key in the same slot of a cluster. A lock's key has a tag, and a record's has none.
+func markerBeside(key string) string {
+	if strings.HasPrefix(key, lockPrefix+":") {
+		return key[:tagEnd] + "marker"
+	}
+	return "{" + key + "}"
 }

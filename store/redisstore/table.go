@@ -14,6 +14,7 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/batch"
+	"github.com/idem/idem/internal/lockqueue"
 	"github.com/idem/idem/internal/remote"
 	"github.com/idem/idem/internal/rules"
 )
@@ -22,25 +23,29 @@ import (
 type table struct {
 	client   rueidis.Client
 	replicas int64
+	bells    *lockqueue.Bells
 	// These are nil for a cluster, where a batch would wait for its slowest node.
 	// The client then coalesces the calls for each node by itself.
-	reads, writes *batch.Batcher[*call]
-	fresh         *freshClaims
+	reads, writes, locks *batch.Batcher[*call]
+	fresh                *freshClaims
 }
 
 func newTable(client rueidis.Client, replicas int) *table {
 	t := &table{client: client, replicas: int64(replicas)}
+	t.bells = lockqueue.NewBells(t.listen)
 	if client.Mode() != rueidis.ClientModeCluster {
 		t.reads = batch.New(batch.Options{MaxSize: maxBatch, Timeout: batchTime}, t.readAll)
 		// With two batches under way, the server works on one while the callers of the other run.
 		t.writes = batch.New(batch.Options{MaxSize: maxBatch, Workers: 2, Timeout: batchTime}, t.writeAll)
+		t.locks = batch.New(t.writes.Options, t.writeAll)
 		t.fresh = new(freshClaims)
 	}
 	return t
 }
 
 func (t *table) close() {
-	if t.reads != nil {
+	if t.bells.Close(); t.reads != nil {
+		t.locks.Close()
 		t.reads.Close()
 		t.writes.Close()
 	}
@@ -154,7 +159,7 @@ func (t *table) Renew(ctx context.Context, leases []idem.Lease) (lost []idem.Lea
 	t.write(ctx, calls, 0)
 	for i, c := range calls {
 		if renewed, failure := isOne(c.reply, c.err); failure != nil {
-			err = remote.InDoubt(failure)
+			err = rules.InDoubt(failure)
 		} else if !renewed {
 			lost = append(lost, leases[i])
 		}
@@ -188,10 +193,10 @@ func fail(err error) error {
 		return rules.Unavailable("it is not ready", wrapped)
 	case hasPrefix(err, "NOPERM", "NOAUTH", "WRONGPASS"):
 		return rules.Unavailable("it refused the command", wrapped)
-	case errors.Is(err, batch.ErrNotSent):
-		return rules.Unavailable(batch.WhyNotSent(err), wrapped)
+	case hasPrefix(err, "BADLOCK"):
+		return rules.Unavailable("it has a lock that this release cannot read", wrapped)
 	case dial != nil && dial.Op == "dial":
 		return rules.Unavailable("no connection to it can be had", wrapped)
 	}
-	return wrapped
+	return rules.NotSent(wrapped)
 }

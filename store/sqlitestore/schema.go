@@ -38,7 +38,7 @@ var schema = sqlstore.Schema{{
 }}
 
 // Schema returns the SQL that creates the tables.
-func Schema() string { return schema.Script() }
+func Schema() string { return schema.Script() + lockSchema.Script() }
 
 func (c *conn) schemaVersion() (int, error) {
 	tables, err := c.queryInt(`SELECT count(*) FROM sqlite_schema WHERE name = 'idem_schema'`)

@@ -21,17 +21,19 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/batch"
+	"github.com/idem/idem/internal/lockqueue"
 	"github.com/idem/idem/internal/rules"
 )
 
 const maxBatch = 256
 
-// Store is an [idem.Store] in a SQLite file.
+// Store is an [idem.Store], and a [lock.Backend], in a SQLite file.
 type Store struct {
 	path           string
 	writer, reader *conn
 	inPlace        func() error
 	writes, reads  *batch.Batcher[*operation]
+	locks          *lockqueue.Shared
 
 	stopSweeper context.CancelFunc
 	sweeper     sync.WaitGroup
@@ -66,6 +68,7 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	protectLog(path)
 	s.inPlace = watchFiles(path)
 	s.writes, s.reads = batch.New(batch.Options{MaxSize: maxBatch}, s.commit), batch.New(batch.Options{MaxSize: maxBatch}, s.read)
+	s.locks = lockqueue.NewShared(&lockTable{Store: s})
 	ctx, s.stopSweeper = context.WithCancel(context.WithoutCancel(ctx))
 	for sql, interval := range map[string]time.Duration{sweepDone: time.Second, sweepUnfinished: time.Minute, sweepBarred: time.Minute} {
 		s.sweeper.Go(func() { rules.Every(ctx, interval, func(ctx context.Context) bool { return s.sweep(ctx, sql) }) })
@@ -73,6 +76,7 @@ func Open(ctx context.Context, path string) (*Store, error) {
 	s.close = sync.OnceValue(func() error {
 		s.stopSweeper()
 		s.sweeper.Wait()
+		s.locks.Close()
 		s.reads.Close()
 		s.writes.Close()
 		return s.fail(errors.Join(s.reader.close(), s.writer.close()))

@@ -4,6 +4,7 @@ package stores_test
 
 import (
 	"crypto/rand"
+	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -21,6 +22,9 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	if args := strings.Split(os.Getenv(contenderVariable), "\n"); len(args) == 3 {
+		contend(args[0], args[1], args[2])
+	}
 	m.Run()
 	for _, server := range started {
 		server.Stop()

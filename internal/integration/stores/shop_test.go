@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"os/exec"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -24,10 +23,7 @@ type shop struct {
 
 func onEachShop(t *testing.T, test func(*shop)) {
 	t.Helper()
-	program := filepath.Join(t.TempDir(), "shop")
-	if output, err := exec.CommandContext(t.Context(), "go", "build", "-o", program, "../../../examples/shop").CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, output)
-	}
+	program := testkit.Build(t, "../../../examples/shop")
 	onEach(t, txBackends, func(t *testing.T, db database) {
 		s := &shop{T: t, program: program, db: db.url}
 		s.start()

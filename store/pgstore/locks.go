@@ -1,0 +1,114 @@
+package pgstore
+
+import (
+	"context"
+	"encoding/hex"
+	"fmt"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgxpool"
+
+	"github.com/idem/idem/internal/lockqueue"
+	"github.com/idem/idem/internal/sqlstore"
+	"github.com/idem/idem/lock"
+)
+
+var lockSchema = sqlstore.LockSchema{
+	`CREATE TABLE IF NOT EXISTS idem_locks (
+	version bigint NOT NULL DEFAULT 0,
+	bucket  bigint PRIMARY KEY,
+	entries bytea
+) WITH (fillfactor = 20)`,
+	fmt.Sprintf(`INSERT INTO idem_locks (bucket) SELECT generate_series(0, %d) ON CONFLICT DO NOTHING`, lockqueue.Buckets-1),
+}
+
+// ChangeLock implements [lock.Backend].
+func (s *Store) ChangeLock(ctx context.Context, change lock.Change) (lock.Outcome, error) {
+	return s.locks.ChangeLock(ctx, change)
+}
+
+// WatchLock implements [lock.Backend]. The first call opens a connection that listens, except behind a pooler.
+func (s *Store) WatchLock(id lock.ID, wake func(lock.Owner)) (stop func()) {
+	return s.locks.WatchLock(id, wake)
+}
+
+// locks is a lockqueue.Messenger.
+type locks struct {
+	sqlstore.Locks
+	pool *pgxpool.Pool
+}
+
+func newLocks(table *sqlstore.Table, pool *pgxpool.Pool) locks {
+	return locks{table.Locks(dialect{}, func(ctx context.Context) error {
+		return exclusively(ctx, pool, func(tx pgx.Tx) (err error) {
+			for i := 0; err == nil && i < len(lockSchema); i++ {
+				_, err = tx.Exec(ctx, lockSchema[i])
+			}
+			return err
+		})
+	}), pool}
+}
+
+func (l locks) Announce(ctx context.Context, messages []byte) {
+	_, _ = l.pool.Exec(ctx, `SELECT pg_notify('idem_locks', $1)`, hex.EncodeToString(messages)) // waiters also poll
+}
+
+func (l locks) Listen(ctx context.Context, ring func(lock.ID, lock.Owner)) {
+	conn, err := l.connect(ctx)
+	if err != nil {
+		return
+	}
+	closeConn := func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		defer cancel()
+		_ = conn.Close(ctx) // it has sent nothing that matters
+	}
+	defer closeConn()
+	pooled, err := isPooler(ctx, conn)
+	if err != nil {
+		return
+	} else if pooled { // LISTEN would stay on a connection that others get
+		closeConn()
+		<-ctx.Done()
+		return
+	}
+	for _, err = conn.Exec(ctx, `LISTEN idem_locks`); err == nil; {
+		notice, failure := conn.WaitForNotification(ctx)
+		if err = failure; notice != nil {
+			messages, _ := hex.DecodeString(notice.Payload) // anything else is not idem's
+			lockqueue.RingAll(messages, ring)
+		}
+	}
+}
+
+// connect goes through the pool, whose hooks may supply the password.
+func (l locks) connect(ctx context.Context) (*pgx.Conn, error) {
+	pooled, err := l.pool.Acquire(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return pooled.Hijack(), nil
+}
+
+func (dialect) ReadBuckets(buckets []int) sqlstore.Statement {
+	const read = `SELECT bucket, version, entries, ` + now + ` FROM idem_locks WHERE bucket = `
+	if len(buckets) == 1 {
+		return sqlstore.Statement{SQL: read + `$1::bigint`, Args: []any{int64(buckets[0])}}
+	}
+	return sqlstore.Statement{SQL: read + `ANY ($1::bigint[]) ORDER BY bucket`, Args: []any{buckets}}
+}
+
+func (dialect) SwapBuckets(rows []lockqueue.Row) sqlstore.Statement {
+	const update = `UPDATE idem_locks l SET version = l.version + 1, entries = `
+	if len(rows) == 1 {
+		return sqlstore.Statement{SQL: update + `$3::bytea WHERE bucket = $1::bigint AND version = $2::bigint`, Args: []any{int64(rows[0].Bucket), rows[0].Version, rows[0].Data}}
+	}
+	buckets, versions, entries := make([]int64, len(rows)), make([]int64, len(rows)), make([][]byte, len(rows))
+	for i, row := range rows {
+		buckets[i], versions[i], entries[i] = int64(row.Bucket), row.Version, row.Data
+	}
+	return sqlstore.Statement{Args: []any{buckets, versions, entries}, ByIndex: true, SQL: update + `u.entries
+		FROM unnest($1::bigint[], $2::bigint[], $3::bytea[]) AS u (bucket, version, entries)
+		WHERE l.bucket = ANY ($1::bigint[]) AND l.bucket = u.bucket AND l.version = u.version`}
+}
