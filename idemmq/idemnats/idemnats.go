@@ -1,0 +1,116 @@
+// Package idemnats handles each message of a NATS JetStream consumer once; see [idemmq].
+//
+// A message's id is its Nats-Msg-Id within its stream, or else its sequence number and the time at which it was stored.
+package idemnats
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/idemmq"
+)
+
+// prefetch is far below the client's own 500, since the ack wait also runs for messages in the buffer.
+const prefetch = 16
+
+// Options are those of [idemmq].
+type Options = idemmq.Options[jetstream.Msg]
+
+// Handler returns nil to have the message acknowledged. The message's own Ack, Nak and Term
+// send nothing: Nak counts as an error, and Term as one that is [idemmq.Permanent].
+type Handler func(ctx context.Context, msg jetstream.Msg) error
+
+// Consumer is safe for concurrent use.
+type Consumer struct {
+	core    *idemmq.Consumer[jetstream.Msg]
+	handler Handler
+}
+
+// New returns a consumer that runs handler once for each message.
+func New(engine *idem.Engine, options Options, handler Handler) (*Consumer, error) {
+	core, err := idemmq.New(engine, options, describe)
+	if err != nil {
+		return nil, err
+	}
+	return &Consumer{core, handler}, nil
+}
+
+// Consume handles messages one at a time. It returns nil when ctx ends, after finishing the current
+// one, and an error when from can deliver no more. Call it several times to handle several at once.
+func (c *Consumer) Consume(ctx context.Context, from jetstream.Consumer, options ...jetstream.PullMessagesOpt) error {
+	info, err := from.Info(ctx)
+	if err != nil {
+		return fmt.Errorf("idemnats: read the consumer's settings: %w", err)
+	}
+	if info.Config.AckPolicy != jetstream.AckExplicitPolicy {
+		return fmt.Errorf("idemnats: the consumer %q has the policy %v, which would lose a message that failed: use jetstream.AckExplicitPolicy", info.Name, info.Config.AckPolicy)
+	}
+	if len(options) == 0 {
+		options = append(options, jetstream.PullMaxMessages(prefetch))
+	}
+	messages, err := from.Messages(options...)
+	if err != nil {
+		return fmt.Errorf("idemnats: subscribe: %w", err)
+	}
+	defer messages.Stop()
+	defer context.AfterFunc(ctx, messages.Stop)()
+	ackWait := slices.Min(append(info.Config.BackOff, info.Config.AckWait))
+	for {
+		msg, err := messages.Next()
+		select {
+		case <-ctx.Done():
+			return nil
+		default:
+		}
+		switch {
+		case err == nil:
+			c.Handle(ctx, msg, ackWait)
+		case errors.Is(err, jetstream.ErrNoHeartbeat): // the client asks again by itself
+			c.core.BrokerFailed(ctx, "pull", err)
+		default:
+			return fmt.Errorf("idemnats: pull: %w", err)
+		}
+	}
+}
+
+// Handle is for a loop of your own, on a consumer with explicit acknowledgement. It handles one message and answers
+// the server. Meanwhile it reports progress three times per ackWait, for which zero means the server's default of 30 s.
+func (c *Consumer) Handle(ctx context.Context, msg jetstream.Msg, ackWait time.Duration) {
+	progress := reportProgress(msg, cmp.Or(max(ackWait, 0), 30*time.Second)/3)
+	defer progress.stop()
+	outcome := c.core.Handle(ctx, msg, c.work)
+	progress.stop() // a later report would replace the delay of a Nak
+	switch outcome.Action {
+	case idemmq.Acknowledge:
+		c.core.BrokerFailed(ctx, "ack", msg.DoubleAck(context.WithoutCancel(ctx)))
+	case idemmq.Discard:
+		c.core.BrokerFailed(ctx, "term", msg.Term())
+	case idemmq.Retry:
+		c.core.BrokerFailed(ctx, "nak", msg.NakWithDelay(outcome.Delay))
+	}
+}
+
+func (c *Consumer) work(ctx context.Context, msg jetstream.Msg) ([]byte, error) {
+	held := &heldMsg{Msg: msg}
+	err := c.handler(ctx, held)
+	return nil, cmp.Or(err, held.failure)
+}
+
+func describe(msg jetstream.Msg) idemmq.Message {
+	meta, err := msg.Metadata()
+	if err != nil {
+		return idemmq.Message{} // without its stream, an id is none
+	}
+	message := idemmq.Message{Source: meta.Stream, ID: msg.Headers().Get(jetstream.MsgIDHeader), Envelope: []string{msg.Subject()}, Payload: msg.Data()}
+	position := strconv.AppendUint(make([]byte, 0, 48), meta.Sequence.Stream, 10)
+	message.Position = string(strconv.AppendInt(append(position, '@'), meta.Timestamp.UnixNano(), 10))
+	return message
+}
