@@ -1,0 +1,107 @@
+package idemgrpc
+
+import (
+	"context"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/idemgrpc/internal/protosum"
+	"github.com/idem/idem/internal/keysyntax"
+	"github.com/idem/idem/keygen"
+)
+
+// ClientOptions configure [UnaryClientInterceptor]. The zero value suits a server on its defaults.
+type ClientOptions struct {
+	// KeyMetadata and KeyField must be those of the server's [Options].
+	KeyMetadata, KeyField string
+	// Skip names the methods that get no key, as in [Options].
+	Skip func(method string) bool
+	// NewKey makes a key. Default: [keygen.UUID].
+	NewKey func() string
+}
+
+// UnaryClientInterceptor gives each call a key, which gRPC's own retries keep. It does not retry.
+// Put it in front of any interceptor that does, or each attempt gets a new key and runs again.
+//
+// A key in the outgoing metadata or in the key field stays. The exception is the key of the call being served,
+// which comes along when a handler forwards its metadata: that is replaced by a hash of it, the method and the request.
+func UnaryClientInterceptor(options ClientOptions) (grpc.UnaryClientInterceptor, error) {
+	places, err := newKeyPlaces(options.KeyMetadata, options.KeyField)
+	if err != nil {
+		return nil, fmt.Errorf("idemgrpc: %w", err)
+	}
+	c := &client{places: places, methods: methods{skip: options.Skip}, newKey: options.NewKey}
+	if c.newKey == nil {
+		c.newKey = keygen.UUID
+	}
+	return func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, callOptions ...grpc.CallOption) error {
+		ctx, err := c.keyed(ctx, method, asMessage(request))
+		if refusal, ok := errors.AsType[*idem.Error](err); ok {
+			return refusalStatus(refusal).Err()
+		} else if err != nil {
+			return err
+		}
+		return invoke(ctx, method, request, reply, conn, callOptions...)
+	}, nil
+}
+
+type client struct {
+	places  keyPlaces
+	methods methods
+	newKey  func() string
+}
+
+// keyed returns a context for this call alone.
+func (c *client) keyed(ctx context.Context, method string, request proto.Message) (_ context.Context, err error) {
+	name := c.places.metadata
+	outgoing, _ := metadata.FromOutgoingContext(ctx) // a copy
+	incoming, sent := incomingMetadata(ctx)[name], len(outgoing[name])
+	lines := slices.DeleteFunc(outgoing[name], func(line string) bool { return slices.Contains(incoming, line) })
+	forwarded := len(lines) < sent
+
+	if len(lines) == 0 && !c.methods.find(method).passes {
+		key, inField := c.places.inField(request)
+		switch {
+		case inField:
+		case forwarded:
+			if key, err = deriveKey(ctx, incoming[0], method, request); err != nil {
+				return nil, err
+			}
+		default:
+			key = c.newKey()
+		}
+		lines = []string{key}
+		if _, err := keysyntax.Parse(lines); err != nil {
+			return nil, keysyntax.Invalid("key of this call", err)
+		}
+	}
+	if outgoing == nil {
+		outgoing = metadata.MD{}
+	}
+	outgoing[name] = lines
+	return metadata.NewOutgoingContext(ctx, outgoing), nil
+}
+
+// deriveKey is not random, since the forwarded key may be all that stops a retry of the call being served
+// from running this one again. In guarded work the child key also keeps scopes apart.
+func deriveKey(ctx context.Context, incoming, method string, request proto.Message) (string, error) {
+	sum, err := fingerprint(new(protosum.Summer), method, request)
+	if err != nil {
+		return "", err
+	}
+	parent, err := keysyntax.Parse([]string{incoming})
+	if err != nil {
+		return "", keysyntax.Invalid("forwarded key", err)
+	}
+	if idem.Attempt(ctx) > 0 {
+		parent = idem.ChildKey(ctx, strategy)
+	}
+	return keygen.Hash(parent, hex.EncodeToString(sum[:]))
+}
