@@ -85,7 +85,9 @@ func (c *client) keyed(ctx context.Context, method string, request proto.Message
 	if outgoing == nil {
 		outgoing = metadata.MD{}
 	}
-	outgoing[name] = lines
+	if outgoing[name] = lines; len(lines) == 0 {
+		delete(outgoing, name)
+	}
 	return metadata.NewOutgoingContext(ctx, outgoing), nil
 }
 

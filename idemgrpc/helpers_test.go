@@ -163,7 +163,7 @@ func (a answer) wantReplay(text string) {
 }
 
 // wantRefusal also checks that it came as trailers only.
-func (a answer) wantRefusal(code codes.Code, reason idem.Code) *idem.Error {
+func (a answer) wantRefusal(code codes.Code, reason idem.Code) idem.Error {
 	a.t.Helper()
 	refusal, ok := idemgrpc.AsRefusal(a.err)
 	if !ok || refusal.Code != reason || status.Code(a.err) != code {
@@ -176,7 +176,7 @@ func (a answer) wantRefusal(code codes.Code, reason idem.Code) *idem.Error {
 	if len(a.header) > 0 || !slices.Equal(a.trailer[idemgrpc.ErrorMetadata], []string{string(reason)}) || !slices.Equal(a.trailer["grpc-retry-pushback-ms"], []string{pushback}) {
 		a.t.Errorf("the refusal has the header %v and the trailer %v", a.header, a.trailer)
 	}
-	return refusal
+	return *refusal
 }
 
 func (s *shop) records() []idem.Record {
