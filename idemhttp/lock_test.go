@@ -105,3 +105,14 @@ func TestLockThatCouldNotWorkIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestHandlerThatHangsDoesNotKeepTheLock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		tea, _ := onTea(t)
+		s := newService(t, idemhttp.Options{Lock: tea}, func(w http.ResponseWriter, r *http.Request) {
+			testkit.Check(testkit.Must(tea.Locker.With(lock.Policy{Wait: 2 * time.Minute}).Lock(t.Context(), "tea")).Unlock())
+			created(w, r)
+		})
+		s.post().WantFresh(t, 201)
+	})
+}

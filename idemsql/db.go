@@ -120,7 +120,7 @@ const callTime = 4 * time.Second
 // theirs, up to limit: a queue is no outage. firstTime is for the statement that goes with BEGIN.
 func (db *DB[Tx]) begin(ctx context.Context, first sqldriver.Statement, firstTime, limit time.Duration) (s *scope[Tx], changed int64, err error) {
 	start := time.Now()
-	options := sqldriver.Begin{Isolation: db.isolation, First: first, Within: firstTime, Quick: db.dialect.isQuick(first), NoAutocommit: db.autocommits}
+	options := sqldriver.Begin{Isolation: db.isolation, First: first, Within: firstTime, Claims: first.SQL == db.dialect.claimSQL, NoAutocommit: db.autocommits}
 	var conn sqldriver.Conn[Tx]
 	for conn == nil {
 		seen := db.progress.Load()

@@ -71,10 +71,6 @@ func (d *dialect) hiddenAttempts(first sqldriver.Statement) int {
 	return 5
 }
 
-func (d *dialect) isQuick(first sqldriver.Statement) bool {
-	return first.SQL == "" || d.family == PostgreSQL && first.SQL == d.claimSQL
-}
-
 // detect asks the server, since a driver may be wrapped or have any name.
 func detect(ctx context.Context, pool sqldriver.Querier) (*dialect, error) {
 	var version string

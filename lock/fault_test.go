@@ -207,3 +207,17 @@ func TestDeadWaiterLeavesTheQueue(t *testing.T) {
 		w.wantSince(start, 400*time.Millisecond, 1100*time.Millisecond)
 	})
 }
+
+func TestOneShortLeaseOnASlowStoreFailsAlone(t *testing.T) {
+	inWorld(t, lock.Policy{Wait: time.Minute}, func(w *world) {
+		w.a.set(func(_ context.Context, _ lock.Change, deliver func() (lock.Outcome, error)) (lock.Outcome, error) {
+			time.Sleep(80 * time.Millisecond)
+			return deliver()
+		})
+		w.callers.Go(func() {
+			w.want(failureOf(w.a.With(lock.Policy{Lease: 100 * time.Millisecond}).Lock(w.Context(), "tea")), idem.ErrStoreUnavailable)
+		})
+		synctest.Wait()
+		w.want(w.take(w.a).Unlock(), nil)
+	})
+}

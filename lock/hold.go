@@ -104,7 +104,7 @@ func (t *ticket) start(ctx context.Context) (*Lock, error) {
 	held, err := t.enter(ctx, &t.first)
 	switch {
 	case err != nil:
-		return nil, t.line.core.failed(err)
+		return nil, t.line.core.failed(errors.New(err.Error())) // ErrLost would say that the work has run
 	case ctx.Err() != nil:
 		go held.Unlock() //nolint:errcheck // the caller has left
 		return nil, ctx.Err()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 )
 
 // Lock is a lock that was granted. It is safe for concurrent use.
@@ -24,6 +25,14 @@ func (l *Lock) Context() context.Context { return &l.ctx }
 // Token is the fencing token, which is larger than that of every earlier grant of this name.
 // It has 16 digits, so it needs a BIGINT column, and is exact in JavaScript.
 func (l *Lock) Token() int64 { return l.ticket.token }
+
+// Left returns how long the lock stays held if it is not renewed again.
+func (l *Lock) Left() time.Duration {
+	if !l.Held() {
+		return 0
+	}
+	return l.ticket.left()
+}
 
 // Held reports whether the lock is still held, going by its latest renewal.
 func (l *Lock) Held() bool { return l.state() == nil }

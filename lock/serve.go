@@ -3,6 +3,7 @@ package lock
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/idem/idem"
@@ -56,7 +57,7 @@ func (ln *line) step() (more bool) {
 		if front != nil && (doubtful || wasPresent) {
 			ln.withdraw(front)
 		}
-		ln.fail(ln.core.failed(err))
+		ln.fail(ln.core.failed(err), func(t *ticket) bool { return t == front || !errors.Is(err, errSlow) }) // others may have longer leases
 	case outcome.Token != 0:
 		return !ln.grant(front, outcome.Token, sent)
 	case front != nil:
@@ -135,11 +136,11 @@ func (ln *line) withdraw(t *ticket) {
 	}()
 }
 
-func (ln *line) fail(refusal error) {
+func (ln *line) fail(refusal error, chosen func(*ticket) bool) {
 	ln.shard.mu.Lock()
 	defer ln.shard.mu.Unlock()
-	ln.dismiss(refusal, everyone)
-	ln.overdue = nil
+	ln.dismiss(refusal, chosen)
+	ln.overdue = slices.DeleteFunc(ln.overdue, chosen)
 }
 
 func (ln *line) turnDown(front *ticket) {

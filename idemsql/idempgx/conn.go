@@ -3,6 +3,7 @@ package idempgx
 import (
 	"context"
 	"errors"
+	"time"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgconn"
@@ -20,9 +21,9 @@ type conn struct {
 	tx      lent
 	changed int64 // by the first statement
 
-	leg     int       // how many transactions have had the connection since it left the pool
-	relayed chan bool // says whether the transaction before has begun this one
-	next    *conn     // begun by Commit
+	leftPool time.Time
+	relayed  chan bool // says whether the transaction before has begun this one
+	next     *conn     // begun by Commit
 }
 
 // lent is a transaction that the work can use, but not end.
@@ -49,7 +50,7 @@ func queue(batch *pgx.Batch, statement sqldriver.Statement, changed *int64) {
 }
 
 func (c *conn) Begin(ctx context.Context) (_ pgx.Tx, changed int64, err error) {
-	if c.leg == 0 {
+	if c.tx.Tx == nil { // or else it was relayed
 		ctx, cancel := context.WithTimeout(ctx, c.options.Within)
 		defer cancel()
 		var batch pgx.Batch
@@ -71,7 +72,7 @@ func (c *conn) Commit(ctx context.Context, last sqldriver.Statement) error {
 	if c.pooled.Conn().PgConn().IsBusy() {
 		return sqldriver.ErrNotSent
 	}
-	batch := pgx.Batch{QueuedQueries: make([]*pgx.QueuedQuery, 0, 4)}
+	batch := pgx.Batch{QueuedQueries: make([]*pgx.QueuedQuery, 0, 5)}
 	var changed int64
 	committed := false
 	queue(&batch, last, &changed)
@@ -83,6 +84,8 @@ func (c *conn) Commit(ctx context.Context, last sqldriver.Statement) error {
 	if next != nil {
 		// Not COMMIT AND CHAIN, which would pass on whatever the work has set for its own transaction.
 		batch.Queue(beginSQL(next.options))
+		// The commit's answer comes with the claim's, which must not wait for a CREATE INDEX or the like.
+		batch.Queue("LOCK idem_calls IN ROW EXCLUSIVE MODE NOWAIT")
 		queue(&batch, next.options.First, &next.changed)
 	}
 	err := c.pooled.Conn().SendBatch(ctx, &batch).Close()
@@ -114,7 +117,7 @@ func (c *conn) Close(ctx context.Context, inUse bool) {
 	}
 	tx := c.tx.Tx
 	if c.tx.Tx = closed; c.next != nil {
-		c.next.querier, c.next.pooled, c.next.tx.Tx, c.next.leg = c.querier, c.pooled, tx, c.leg+1
+		c.next.querier, c.next.pooled, c.next.tx.Tx, c.next.leftPool = c.querier, c.pooled, tx, c.leftPool
 		c.next.relayed <- true
 		return
 	}

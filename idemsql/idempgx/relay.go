@@ -12,13 +12,14 @@ import (
 )
 
 const (
-	// maxLegs sends a connection back to the pool, which has other users and limits on age.
-	maxLegs      = 32
+	// maxAway sends a connection back to the pool, which has other users and limits on age.
+	maxAway      = 50 * time.Millisecond
 	rollbackTime = 4 * time.Second
 )
 
 // relay saves a round trip while there are more transactions than connections:
-// one that commits begins the next that waits, in the same message.
+// one that commits begins the next that waits, in the same message. Both must be claims, which wait for no
+// other work, and whose callers can safely ask again if the answer is lost.
 type relay struct {
 	pool    *pgxpool.Pool
 	seats   chan struct{} // one for each connection that is held or asked for
@@ -44,7 +45,7 @@ func (r *relay) Connect(ctx context.Context, options sqldriver.Begin) (sqldriver
 	default:
 	}
 	var waiting chan *conn
-	if c.relayed = make(chan bool, 1); options.Quick { // another would hold up the commit before it
+	if c.relayed = make(chan bool, 1); options.Claims {
 		waiting = r.waiting
 	}
 	for {
@@ -75,7 +76,7 @@ func (r *relay) acquire(ctx context.Context, c *conn) (_ sqldriver.Conn[pgx.Tx],
 		r.leave()
 		return nil, err
 	}
-	c.on = c.pooled.Conn()
+	c.on, c.leftPool = c.pooled.Conn(), time.Now()
 	return c, nil
 }
 
@@ -83,7 +84,7 @@ func (r *relay) leave() { <-r.seats }
 
 // successor returns the transaction to begin after c, if any. It must be told what became of that.
 func (r *relay) successor(c *conn) *conn {
-	if c.leg+1 >= maxLegs || r.asking.Load() > 0 {
+	if !c.options.Claims || r.asking.Load() > 0 || time.Since(c.leftPool) > maxAway {
 		return nil
 	}
 	select {

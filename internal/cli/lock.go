@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"os/exec"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -63,18 +64,21 @@ func lockCommand(process Process) *cobra.Command {
 		ctx, stopWaiting := signals.Interrupt(context.WithoutCancel(command.Context()))
 		defer stopWaiting()
 		err := withLocker(ctx, *input, process, func(locker *lock.Locker) error {
-			return runLocked(ctx, locker, args[0], func(ctx context.Context) (int, error) {
+			return runLocked(ctx, locker, args[0], func(held *lock.Lock) (int, error) {
 				if status := stopWaiting(); status != 0 {
 					return status, nil
 				}
-				cmd := exec.CommandContext(ctx, args[1], args[2:]...)
+				cmd := exec.CommandContext(context.WithoutCancel(ctx), args[1], args[2:]...)
 				cmd.Stdin, cmd.Stdout, cmd.Stderr = process.Stdin, process.Stdout, process.Stderr
-				cmd.Env = append(process.Environment, "IDEM_FENCING_TOKEN="+strconv.FormatInt(lock.Token(ctx), 10)) //nolint:gocritic // it is used once
-				return job.Run(cmd, signals)
+				cmd.Env = append(slices.Clip(process.Environment), "IDEM_FENCING_TOKEN="+strconv.FormatInt(held.Token(), 10))
+				return job.Run(cmd, signals, held)
 			})
 		})
 		if status := stopWaiting(); status != 0 {
-			return exitStatus{status: status}
+			err = exitStatus{status: status}
+		}
+		if exit, ok := errors.AsType[exitStatus](err); ok {
+			job.PassOnInterrupt(exit.status)
 		}
 		return err
 	})
@@ -107,12 +111,13 @@ func withLocker(ctx context.Context, input config.Input, process Process, use fu
 	return use(locker)
 }
 
-func runLocked(ctx context.Context, locker *lock.Locker, name string, run func(context.Context) (int, error)) error {
+func runLocked(ctx context.Context, locker *lock.Locker, name string, run func(*lock.Lock) (int, error)) error {
 	var status int
-	err := locker.Do(ctx, name, func(ctx context.Context) (err error) {
-		status, err = run(ctx)
-		return err
-	})
+	held, err := locker.Lock(ctx, name)
+	if err == nil {
+		status, err = run(held)
+		err = errors.Join(err, held.Unlock())
+	}
 	refusal, refused := errors.AsType[*idem.Error](err)
 	switch {
 	case errors.Is(err, idem.ErrLockBusy):

@@ -35,6 +35,9 @@ func (c *Core) setUpLock() error {
 	wait := min(cmp.Or(policy.Wait, c.options.Lock.Locker.Policy().Wait), maxLockWait)
 	c.locker = c.options.Lock.Locker.With(lock.Policy{Wait: wait, Lease: policy.Lease})
 	c.lockFrom, _ = ParseSources(c.options.Lock.From) // validated
+	for i := range c.lockFrom {
+		c.lockFrom[i].decodes = true // or a client could spell its way past the lock
+	}
 	c.lockedTime = cmp.Or(policy.Timeout, c.engine.Policy().Timeout)
 	policy.Timeout = c.lockedTime + max(wait, 0)
 	return policy.Validate()
@@ -68,8 +71,10 @@ func (x *Exchange) takeLock(work Work) (Action, error) {
 		}
 		return Refuse, err
 	}
-	locked := &lockedWork{Work: work, held: held}
-	locked.ctx, locked.stop = context.WithTimeoutCause(held.Context(), x.core.lockedTime, idem.ErrRunTimeout)
+	locked := &lockedWork{Work: work, outer: x.req.Context(), held: held}
+	locked.ctx.held = held.Context()
+	locked.ctx.Context, locked.stop = context.WithTimeoutCause(held.Context(), x.core.lockedTime, idem.ErrRunTimeout)
+	context.AfterFunc(locked.ctx.Context, locked.lapseIfLate)
 	x.Run = locked
 	return Run, nil
 }
@@ -77,24 +82,47 @@ func (x *Exchange) takeLock(work Work) (Action, error) {
 // lockedWork unlocks after the record is settled, so that the next holder sees what a transaction has written.
 type lockedWork struct {
 	Work
-	held *lock.Lock
-	ctx  context.Context
-	stop context.CancelFunc
+	outer context.Context
+	held  *lock.Lock
+	ctx   lockedContext
+	stop  context.CancelFunc
 }
 
-func (w *lockedWork) Context() context.Context { return w.ctx }
+// lockedContext asks the lock's context first, which then looks at the lease, as after a pause it must.
+type lockedContext struct {
+	context.Context
+	held context.Context
+}
+
+func (c *lockedContext) Done() <-chan struct{} {
+	_ = c.held.Err()
+	return c.Context.Done()
+}
+
+func (c *lockedContext) Err() error {
+	_ = c.held.Err()
+	return c.Context.Err()
+}
+
+func (w *lockedWork) Context() context.Context { return &w.ctx }
 
 func (w *lockedWork) Interrupted() error {
-	_ = w.held.Context().Err() // which looks at the lease
-	if cause := context.Cause(w.ctx); errors.Is(cause, lock.ErrLost) || errors.Is(cause, idem.ErrRunTimeout) {
+	if cause := context.Cause(&w.ctx); errors.Is(cause, lock.ErrLost) || errors.Is(cause, idem.ErrRunTimeout) {
 		return cause
 	}
 	return w.Work.Interrupted()
 }
 
+// lapseIfLate keeps a handler that hangs from holding the lock for ever.
+func (w *lockedWork) lapseIfLate() {
+	if errors.Is(context.Cause(&w.ctx), idem.ErrRunTimeout) {
+		w.held.Abandon()
+	}
+}
+
 func (w *lockedWork) unlock() {
 	w.stop()
-	_ = w.held.Unlock() // the locker has logged a loss, and the work's own answer stands
+	idem.AfterTransaction(w.outer, func() { _ = w.held.Unlock() }) // the locker has logged a loss, and the work's own answer stands
 }
 
 func (w *lockedWork) Complete(result []byte) error {

@@ -3,6 +3,7 @@ package httpcore
 import (
 	"maps"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 )
@@ -77,4 +78,12 @@ func RawPath(r *http.Request) string {
 		return path
 	}
 	return r.URL.EscapedPath()
+}
+
+// PathValue decodes a router's parameter, unless it is a part of the decoded path already.
+func PathValue(value, decodedPath string) string {
+	if decoded, err := url.PathUnescape(value); err == nil && !strings.Contains(decodedPath, value) {
+		return decoded
+	}
+	return value
 }

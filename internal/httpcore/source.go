@@ -3,6 +3,7 @@ package httpcore
 import (
 	"fmt"
 	"net/http"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -17,7 +18,8 @@ type Source struct {
 	path       fingerprint.JSONPath
 	element    xmlpath.Path
 	claim      jwtauth.Name
-	watched    int // its number in the watch list, if positive
+	decodes    bool // a path value that the router has left encoded
+	watched    int  // its number in the watch list, if positive
 }
 
 // ParseSource reads a source such as "header:X-Account-Id" or "json:order.id".
@@ -93,7 +95,12 @@ func (x *Exchange) values(s *Source) ([]string, error) {
 	case "cookie":
 		return cookieValues(req.Header("Cookie"), s.name), nil
 	case "path":
-		return []string{req.PathValue(s.name)}, nil
+		value := req.PathValue(s.name)
+		if s.decodes && strings.Contains(value, "%") {
+			path, _ := url.PathUnescape(x.parts.Path) // a server has taken it
+			value = PathValue(value, path)
+		}
+		return []string{value}, nil
 	case "query":
 		return fingerprint.QueryValues(x.parts.Query, s.name), nil
 	case "jwt":

@@ -4,6 +4,7 @@ package integration_test
 
 import (
 	"errors"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -152,6 +153,45 @@ func TestKilledHolderTakesItsCommandAlong(t *testing.T) {
 	holder.signal(syscall.SIGKILL)
 	holder.wantStatus(-1)
 	startJob(t, dir, "true", "--wait=1h").wantStatus(0)
+}
+
+func TestStoppedHolderLosesItsCommandBeforeItsLock(t *testing.T) {
+	dir := t.TempDir()
+	_, store := startRedis(t)
+	holder := startJob(t, dir, `echo ready; while :; do echo >>ticks; sleep 0.01; done`, store, "--lease=2s").await("ready")
+	holder.signal(syscall.SIGSTOP)
+	startJob(t, dir, `rm ticks; sleep 0.3; test ! -e ticks`, store, "--wait=1h").wantStatus(0)
+	holder.signal(syscall.SIGCONT)
+	holder.wantStatus(1)
+}
+
+func TestStoppedCommandStillGetsASignal(t *testing.T) {
+	holder := startJob(t, t.TempDir(), `(sleep 0.1; echo ready) & kill -STOP $$; sleep 600`).await("ready")
+	holder.signal(syscall.SIGTERM)
+	holder.wantStatus(143)
+}
+
+// script gives its command a terminal, and types there what it reads.
+func TestCommandGetsTheTerminalAndCtrlCEndsTheScript(t *testing.T) {
+	testkit.Need(t, "script")
+	for _, prompt := range []string{"read line; echo got $line", "echo got it"} {
+		dir := t.TempDir()
+		lines := filepath.Join(bin, "idem") + " lock job --store sqlite:locks.db -- sh -c '" + prompt + "; exec sleep 600' | cat\ntouch next"
+		testkit.Check(os.WriteFile(filepath.Join(dir, "steps"), []byte(lines), 0o600))
+		var screen testkit.Log
+		cmd := command(t.Context(), dir, "script", "--quiet", "--command", "bash steps", "/dev/null")
+		keyboard := testkit.Must(cmd.StdinPipe())
+		cmd.Stdout = &screen
+		testkit.Check(cmd.Start())
+		testkit.Must(io.WriteString(keyboard, "it\n"))
+		testkit.Eventually(t, "the command", func() bool { return screen.Has("got it") })
+		testkit.Must(io.WriteString(keyboard, "\x03"))
+		_ = cmd.Wait() // it was interrupted
+		if _, err := os.Stat(filepath.Join(dir, "next")); err == nil {
+			t.Errorf("the script went on: %s", &screen)
+		}
+		startJob(t, dir, "true", "--wait=10s").wantStatus(0)
+	}
 }
 
 func TestLockInTheDocsRunsItsCommand(t *testing.T) {

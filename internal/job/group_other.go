@@ -11,19 +11,25 @@ import (
 
 var forwarded = []os.Signal{os.Interrupt, syscall.SIGTERM}
 
-func stops(os.Signal) bool { return true }
-
 // group is the command alone. The console signals it by itself.
-type group struct{}
+type group struct{ cmd *exec.Cmd }
 
-func start(cmd *exec.Cmd) (*group, error) { return &group{}, cmd.Start() }
+func start(cmd *exec.Cmd, _ Hold) (*group, error) { return &group{cmd}, cmd.Start() }
 
-func (*group) signal(os.Signal) {}
-func (*group) drain()           {}
-func (*group) release()         {}
+func (g *group) kill() { _ = g.cmd.Process.Kill() } // it may have ended
 
-// GuardianCommand is not used on this system.
-const GuardianCommand = "lock-guardian"
+func (g *group) wait() syscall.WaitStatus {
+	_ = g.cmd.Wait() // the state says it all
+	how, _ := g.cmd.ProcessState.Sys().(syscall.WaitStatus)
+	return how
+}
+
+func (*group) forward(os.Signal) bool { return true }
+func (*group) finish(int, bool)       {}
+func (*group) release()               {}
+
+// PassOnInterrupt does nothing on this system.
+func PassOnInterrupt(int) {}
 
 // Guard is not used on this system.
 func Guard(io.Reader) {}

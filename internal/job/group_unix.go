@@ -3,120 +3,87 @@
 package job
 
 import (
-	"context"
+	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"os/signal"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 var forwarded = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2}
-
-func stops(caught os.Signal) bool { return caught != syscall.SIGUSR1 && caught != syscall.SIGUSR2 }
 
 // drainTime is how long the rest of a group has to stop, once its first process has.
 const drainTime = 5 * time.Second
 
 type group struct {
+	cmd      *exec.Cmd
 	id       int
+	hold     Hold
 	guardian *guardian
-	terminal *os.File // which the group has been given
+	terminal terminal
 }
 
-func start(cmd *exec.Cmd) (_ *group, err error) {
-	g := &group{terminal: foregroundTerminal(cmd)}
+func start(cmd *exec.Cmd, hold Hold) (_ *group, err error) {
+	g := &group{cmd: cmd, hold: hold}
 	if g.guardian, err = startGuardian(); err != nil {
 		return nil, fmt.Errorf("start the process that stops the command if this one is killed: %s", err.Error())
 	}
-	// Suspended, this process could neither renew the lock nor stop the command.
+	// Suspended, this process could not renew the lock.
 	signal.Ignore(syscall.SIGTSTP)
-	if cmd.SysProcAttr = (&syscall.SysProcAttr{Setpgid: true}); g.terminal != nil {
-		cmd.SysProcAttr.Foreground, cmd.SysProcAttr.Ctty = true, int(g.terminal.Fd())
-	}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	if err := cmd.Start(); err != nil {
-		g.release()
+		g.guardian.dismiss()
 		return nil, err
 	}
 	g.id = cmd.Process.Pid
-	fmt.Fprintln(g.guardian.orders, g.id)
+	g.guardian.watch(g.id, hold)
 	return g, nil
 }
 
-// foregroundTerminal returns the terminal that the command could read from, if it is this process's to give.
-func foregroundTerminal(cmd *exec.Cmd) *os.File {
-	for _, stream := range []any{cmd.Stdin, cmd.Stdout} {
-		file, _ := stream.(*os.File)
-		owner, err := unix.IoctlGetInt(int(file.Fd()), unix.TIOCGPGRP)
-		if own, _ := unix.Getpgid(0); err != nil || int32(owner) != int32(own) {
-			return nil
+// signal reports whether the group still has a process.
+func (g *group) signal(s syscall.Signal) bool { return syscall.Kill(-g.id, s) == nil }
+
+func (g *group) kill() { g.signal(syscall.SIGKILL) }
+
+// forward reports whether the signal asks the command to stop.
+func (g *group) forward(caught os.Signal) (stops bool) {
+	number, _ := caught.(syscall.Signal)
+	g.signal(number)
+	g.signal(syscall.SIGCONT) // or a stopped command would not act on it
+	return number != syscall.SIGUSR1 && number != syscall.SIGUSR2
+}
+
+// wait gives the command the terminal when it stops for want of it, and does not let it be suspended there.
+func (g *group) wait() (how syscall.WaitStatus) {
+	for {
+		_, err := syscall.Wait4(g.id, &how, syscall.WUNTRACED, nil)
+		switch {
+		case errors.Is(err, syscall.EINTR):
+		case err != nil:
+			return 1 << 8 // as for exit status 1
+		case !how.Stopped():
+			return how
+		case g.terminal.lent() || (how.StopSignal() == syscall.SIGTTIN || how.StopSignal() == syscall.SIGTTOU) && g.terminal.lend(g.id):
+			g.signal(syscall.SIGCONT)
 		}
 	}
-	terminal, _ := cmd.Stdin.(*os.File)
-	return terminal
 }
 
-// signal reports whether the group still has a process.
-func (g *group) signal(s os.Signal) bool {
-	number, _ := s.(syscall.Signal)
-	return syscall.Kill(-g.id, number) == nil
-}
-
-func (g *group) drain() {
-	for end := time.Now().Add(drainTime); time.Now().Before(end) && g.signal(syscall.Signal(0)); {
+// finish takes a failure at the terminal for a signal, since Ctrl-C goes to the command directly there.
+func (g *group) finish(status int, signalled bool) {
+	if !signalled && (status == 0 || !g.terminal.lent()) {
+		return
+	}
+	for end := time.Now().Add(drainTime); time.Now().Before(end) && g.hold.Context().Err() == nil && g.signal(0); {
 		time.Sleep(10 * time.Millisecond)
 	}
-	g.signal(syscall.SIGKILL)
+	g.kill()
 }
 
 func (g *group) release() {
 	g.guardian.dismiss()
-	if g.terminal != nil {
-		signal.Ignore(syscall.SIGTTOU)
-		own, _ := unix.Getpgid(0)
-		_ = unix.IoctlSetPointerInt(int(g.terminal.Fd()), unix.TIOCSPGRP, own) // the terminal may be gone
-	}
-}
-
-// GuardianCommand is the argument with which this program must call [Guard].
-const GuardianCommand = "lock-guardian"
-
-// guardian is a process that kills the group if this one is killed, since nothing would renew its lock.
-type guardian struct {
-	cmd    *exec.Cmd
-	orders io.WriteCloser
-}
-
-func startGuardian() (*guardian, error) {
-	self, err := os.Executable()
-	if err != nil {
-		return nil, err
-	}
-	g := &guardian{cmd: exec.CommandContext(context.Background(), self, GuardianCommand)}
-	g.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	if g.orders, err = g.cmd.StdinPipe(); err != nil {
-		return nil, err
-	}
-	return g, g.cmd.Start()
-}
-
-func (g *guardian) dismiss() {
-	// These fail for a process that has ended, and for one that was killed.
-	_ = g.cmd.Process.Kill()
-	_ = g.cmd.Wait()
-}
-
-// Guard reads a group's id, and kills that group when its input ends.
-func Guard(orders io.Reader) {
-	signal.Ignore(forwarded...) // as from pkill, or a service manager
-	var id int
-	if _, err := fmt.Fscanln(orders, &id); err == nil && id > 1 {
-		_, _ = io.Copy(io.Discard, orders)
-		(&group{id: id}).signal(syscall.SIGKILL)
-	}
+	g.terminal.takeBack()
+	_ = g.cmd.Wait() // it has been reaped, so this only ends its streams
 }

@@ -9,7 +9,11 @@ import (
 	"os/signal"
 	"sync"
 	"syscall"
+	"time"
 )
+
+// GuardianCommand is the argument with which this program must call [Guard].
+const GuardianCommand = "lock-guardian"
 
 // Signals are those that a command is to get in place of this process.
 type Signals chan os.Signal
@@ -51,33 +55,35 @@ func (s Signals) Interrupt(ctx context.Context) (_ context.Context, stop func() 
 
 func statusOf(killer syscall.Signal) int { return 128 + int(killer) }
 
-// Run returns the command's exit status as a shell would, or why it could not be started. The
-// command must have a context, whose end kills the group. After a signal, nothing of the group outlives Run.
-func Run(cmd *exec.Cmd, signals Signals) (status int, err error) {
-	g, err := start(cmd)
+// Hold is what the command runs under.
+type Hold interface {
+	// Context ends when the command must be killed.
+	Context() context.Context
+	// Left is how soon that will be, if this process stops running.
+	Left() time.Duration
+}
+
+// Run returns the command's exit status as a shell would, or why it could not be
+// started. After a signal, nothing of the command's group outlives Run.
+func Run(cmd *exec.Cmd, signals Signals, hold Hold) (status int, err error) {
+	g, err := start(cmd, hold)
 	if err != nil {
 		return 0, err
 	}
 	defer g.release()
-	ended := make(chan error, 1)
-	go func() { ended <- cmd.Wait() }()
+	defer context.AfterFunc(hold.Context(), g.kill)()
+	ended := make(chan syscall.WaitStatus, 1)
+	go func() { ended <- g.wait() }()
 	for signalled := false; ; {
 		select {
 		case caught := <-signals:
-			signalled = signalled || stops(caught)
-			g.signal(caught)
-		case err := <-ended:
-			if cmd.ProcessState == nil { // otherwise that says it all
-				return 0, err
+			signalled = g.forward(caught) || signalled
+		case how := <-ended:
+			if status = how.ExitStatus(); how.Signaled() {
+				status = statusOf(how.Signal())
 			}
-			how, _ := cmd.ProcessState.Sys().(syscall.WaitStatus)
-			if signalled || how.Signaled() {
-				g.drain()
-			}
-			if how.Signaled() {
-				return statusOf(how.Signal()), nil
-			}
-			return how.ExitStatus(), nil
+			g.finish(status, signalled || how.Signaled())
+			return status, nil
 		}
 	}
 }

@@ -79,8 +79,8 @@ type Begin struct {
 	First     Statement
 	// Within limits Conn.Begin.
 	Within time.Duration
-	// Quick says that First waits for no other work's transaction.
-	Quick bool
+	// Claims says that First is a claim.
+	Claims bool
 	// NoAutocommit keeps MySQL from committing the statements that follow a deadlock.
 	NoAutocommit bool
 }

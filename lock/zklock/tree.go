@@ -30,13 +30,13 @@ func (t *tree) bucket(number int) string { return t.root + "/" + strconv.Itoa(nu
 func (t *tree) clock() string            { return t.root + "/clock" }
 func (t *tree) bell() string             { return t.root + "/wake" }
 
-// create makes the root and its children in one step.
+// create makes the root's children in one step.
 func (t *tree) create(acl []zk.ACL) error {
 	if _, _, err := t.conn.Get(t.clock()); !errors.Is(err, zk.ErrNoNode) {
 		return err
 	}
-	for end := 1; end < len(t.root); end++ {
-		if t.root[end] != '/' {
+	for end, path := 1, t.root+"/"; end < len(path); end++ {
+		if path[end] != '/' {
 			continue
 		}
 		exists, _, err := t.conn.Exists(t.root[:end]) // which needs no right to its parent
@@ -47,7 +47,7 @@ func (t *tree) create(acl []zk.ACL) error {
 			return err
 		}
 	}
-	paths := []string{t.root, t.clock(), t.bell()}
+	paths := []string{t.clock(), t.bell()}
 	for number := range lockqueue.Buckets {
 		paths = append(paths, t.bucket(number))
 	}

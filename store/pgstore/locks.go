@@ -82,9 +82,16 @@ func (l locks) Listen(ctx context.Context, ring func(lock.ID, lock.Owner)) {
 	}
 }
 
-// connect goes through the pool, whose hooks may supply the password.
+// connect leaves the connection for renewals alone. It goes through a pool, whose hooks may supply the password.
 func (l locks) connect(ctx context.Context) (*pgx.Conn, error) {
-	pooled, err := l.pool.Acquire(ctx)
+	config := l.pool.Config()
+	config.MinConns = 0
+	pool, err := pgxpool.NewWithConfig(ctx, config)
+	if err != nil {
+		return nil, err
+	}
+	defer pool.Close()
+	pooled, err := pool.Acquire(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -6,20 +6,26 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/go-zookeeper/zk"
+	"github.com/jackc/pgx/v5"
 	"github.com/redis/rueidis"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/idemhttp"
 	"github.com/idem/idem/internal/storeurl"
 	"github.com/idem/idem/internal/testkit"
 	"github.com/idem/idem/internal/testserver"
 	"github.com/idem/idem/lock"
 	"github.com/idem/idem/lock/locktest"
+	"github.com/idem/idem/lock/zklock"
 )
 
 var (
@@ -229,4 +235,45 @@ func TestZooKeeperKeepsOthersOutAndLocksThroughARestart(t *testing.T) {
 	testkit.Eventually(t, "the holder to find its lock", func() bool { return held.Check(t.Context()) == nil })
 	wantError(t, failureOf(newLocker(t, db.url, lock.Policy{}).TryLock(t.Context(), "tea")), "lock-busy")
 	testkit.Check(held.Unlock())
+}
+
+func TestRoutesLockIsHeldUntilATransactionFurtherOutCommits(t *testing.T) {
+	a := newApp(t, native, postgres.database(t))
+	locked := testkit.Must(idemhttp.New(a.Engine(), idemhttp.Options{Lock: idemhttp.Lock{Locker: newLocker(t, "memory:", lock.Policy{Wait: time.Minute}), From: []string{"query:sku"}}}))
+	server := httptest.NewServer(testkit.Must(idemhttp.New(a.Engine(), idemhttp.Options{})).Wrap(locked.Wrap(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+		testkit.Check(a.Transact(r.Context(), func(ctx context.Context, tx pgx.Tx) error {
+			var n int
+			testkit.Check(tx.QueryRow(ctx, "SELECT n FROM counters WHERE id = 1").Scan(&n))
+			return a.exec(ctx, tx, fmt.Sprint("UPDATE counters SET n = ", n+1, " WHERE id = 1"))
+		}))
+	}))))
+	defer server.Close()
+	inCrowd(func(key string, _ int) { testkit.Post(t, server.URL+"?sku=tea", key, "").WantFresh(t, 200) })
+	a.wantCounters(crowd*callsEach, 0)
+}
+
+func TestWaitingNeedsNoMoreConnectionsThanPostgresHas(t *testing.T) {
+	db := postgres.database(t)
+	url := db.limitedUser("secret") + "&pool_max_conns=1"
+	other := newLocker(t, db.url, lock.Policy{})
+	held := testkit.Must(other.Lock(t.Context(), "tea"))
+	locker := newLocker(t, url, lock.Policy{Wait: 500 * time.Millisecond})
+	testkit.Check(locker.Ready(t.Context()))
+	user, _, _ := strings.Cut(strings.TrimPrefix(url, "postgres://"), ":")
+	testkit.Check(db.exec("ALTER USER " + user + " CONNECTION LIMIT 0"))
+	wantError(t, failureOf(locker.Lock(t.Context(), "tea")), "lock-busy")
+	testkit.Check(errors.Join(held.Unlock(), locker.Ready(t.Context())))
+}
+
+func TestZooKeeperTakesARootThatIsThereAndEmpty(t *testing.T) {
+	conn, _, err := zk.Connect([]string{running(t, zookeeper.start).Address}, time.Minute, zk.WithLogInfo(false))
+	testkit.Check(err)
+	defer conn.Close()
+	root := "/" + newName()
+	for _, path := range []string{root, root + "/locks"} {
+		testkit.Must(conn.Create(path, nil, zk.FlagPersistent, zk.WorldACL(zk.PermAll)))
+	}
+	backend := testkit.Must(zklock.New(t.Context(), conn, zklock.Options{Path: root}))
+	defer backend.Close()
+	testkit.Check(testkit.Must(lock.New(backend, lock.Options{})).Ready(t.Context()))
 }

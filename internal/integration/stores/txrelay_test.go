@@ -86,7 +86,7 @@ func TestACommitOwesNothingToTheTransactionThatItBegins(t *testing.T) {
 
 	before := pool.Stat().AcquireCount()
 	inCrowd(func(key string, _ int) { testkit.Must(idemsql.Do(t.Context(), a.DB, keyed("plain"+key), work)) })
-	if trips := pool.Stat().AcquireCount() - before; trips >= crowd*callsEach || trips < 5 {
+	if trips := pool.Stat().AcquireCount() - before; trips >= crowd*callsEach {
 		t.Errorf("the connection went through the pool %d times", trips)
 	}
 }
@@ -109,4 +109,39 @@ func TestAPoolWithHooksPreparesEveryTransaction(t *testing.T) {
 			t.Errorf("%s ran as %q: %v", key, tenant, err)
 		}
 	})
+}
+
+func TestACommitDoesNotWaitForTheNextCallersTableLock(t *testing.T) {
+	t.Parallel()
+	a, _ := crowded(t, func(*pgxpool.Config) {})
+	blocker := testkit.Must(a.admin.BeginTx(t.Context(), nil))
+	var others sync.WaitGroup
+	testkit.Must(idemsql.Do(t.Context(), a.DB, keyed("first"), func(ctx context.Context, tx pgx.Tx) (string, error) {
+		others.Go(func() { testkit.Must(blocker.ExecContext(t.Context(), "LOCK idem_calls IN SHARE MODE")) })
+		others.Go(func() { testkit.Must(idemsql.Do(t.Context(), a.DB, keyed("next"), a.count)) })
+		testkit.Eventually(t, "the table lock to be asked for", func() bool {
+			return a.number("SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'idem_calls'::regclass") > 0
+		})
+		return a.count(ctx, tx)
+	}))
+	testkit.Check(blocker.Rollback())
+	others.Wait()
+	a.wantCounters(2, 0)
+}
+
+func TestSlowTransactionsEachGoThroughThePool(t *testing.T) {
+	t.Parallel()
+	a, pool := crowded(t, func(*pgxpool.Config) {})
+	before := pool.Stat().AcquireCount()
+	var callers sync.WaitGroup
+	for range 5 {
+		callers.Go(func() {
+			testkit.Must(idemsql.Do(t.Context(), a.DB, keyed(newName()), func(ctx context.Context, tx pgx.Tx) (int, error) {
+				return 0, a.exec(ctx, tx, "SELECT pg_sleep(0.1)")
+			}))
+		})
+	}
+	if callers.Wait(); pool.Stat().AcquireCount()-before < 5 {
+		t.Error("the pool's other users would have waited for them all")
+	}
 }
