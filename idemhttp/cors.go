@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem/internal/httpguard"
 )
 
 const (
@@ -67,7 +68,7 @@ func (c *cors) serve(w http.ResponseWriter, r *http.Request, next http.Handler) 
 	case r.Method == http.MethodOptions && r.Header.Get("Access-Control-Request-Method") != "":
 		c.preflight(w, r, next, origin)
 	default:
-		serveWithHeaderHook(w, r, next, func(header http.Header) {
+		httpguard.ServeWithHeaderHook(w, r, next, func(header http.Header) {
 			// A replay may carry the permission that the first caller's origin got.
 			allowed := header.Get(allowOrigin)
 			if stale := header.Get(httpcore.ReplayedHeader) != "" && allowed != "*" && allowed != origin; allowed == "" || stale {

@@ -12,20 +12,19 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"slices"
 	"sync"
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem/internal/httpguard"
 )
 
 // Guard is the middleware. It is safe for concurrent use, and one can wrap many handlers.
 type Guard struct {
-	core    *httpcore.Core
+	guard   httpguard.Guard
 	options Options
-	log     *slog.Logger
 	// issuer is the core as it would be with the token strategy.
 	issuer func() *httpcore.Core
 }
@@ -37,7 +36,7 @@ func New(engine *idem.Engine, options Options) (*Guard, error) {
 	if err != nil {
 		return nil, fmt.Errorf("idemhttp: %w", err)
 	}
-	return newGuard(shared, engine.Logger(), options)
+	return newGuard(shared, options)
 }
 
 // With returns a guard for routes that need other options. change gets a copy of this guard's.
@@ -55,15 +54,21 @@ func (g *Guard) With(change func(*Options)) (*Guard, error) {
 	if options.Strategy == StrategyWebhook && g.options.Strategy != StrategyWebhook {
 		options.dropInherited(&g.options)
 	}
-	return newGuard(g.core.Shared, g.log, options)
+	return newGuard(g.guard.Core.Shared, options)
 }
 
-func newGuard(shared *httpcore.Shared, log *slog.Logger, options Options) (*Guard, error) {
+func newGuard(shared *httpcore.Shared, options Options) (*Guard, error) {
 	core, err := httpcore.New(shared, options.forCore())
 	if err != nil {
 		return nil, fmt.Errorf("idemhttp: %w", err)
 	}
-	return &Guard{core: core, options: options, log: log, issuer: sync.OnceValue(func() *httpcore.Core {
+	guard := httpguard.Guard{Core: core, Scope: options.Scope, LockName: options.Lock.Name, Verify: options.Webhook.Verify}
+	if options.Refuse != nil {
+		guard.Render = func(w http.ResponseWriter, r *http.Request, refusal httpcore.Refusal) {
+			options.Refuse(w, r, Refusal(refusal))
+		}
+	}
+	return &Guard{guard: guard, options: options, issuer: sync.OnceValue(func() *httpcore.Core {
 		forTokens := options.forCore()
 		forTokens.Strategy, forTokens.ID, forTokens.Webhook = httpcore.Token, nil, httpcore.WebhookOptions{}
 		forTokens.Lock = httpcore.Lock{}
@@ -109,85 +114,27 @@ func (o Options) forCore() httpcore.Options {
 	return core
 }
 
-// scratch is what one request needs and its handler never sees, so it can be reused.
-type scratch struct {
-	view     view
-	exchange httpcore.Exchange
-}
-
-var scratches = sync.Pool{New: func() any { return new(scratch) }}
-
-func (s *scratch) release() {
-	s.view = view{}
-	scratches.Put(s)
-}
-
 // Wrap guards next. It has the shape that routers take as middleware.
 func (g *Guard) Wrap(next http.Handler) http.Handler {
+	var chain httpguard.Chain = httpguard.Handler{Handler: next}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if httpcore.IsSafe(r.Method) {
+		switch {
+		case httpcore.IsSafe(r.Method):
 			next.ServeHTTP(w, r)
-			return
-		}
-		s, _ := scratches.Get().(*scratch)
-		s.view = view{w: w, r: r, options: &g.options}
-		defer s.release()
-		if s.exchange.Protects(g.core, &s.view) {
-			g.protect(&s.exchange, w, r, next)
-		} else {
-			passUnprotected(w, r, next)
+		case g.guard.Protect(w, r, chain):
+		case httpguard.DropsRelease(r.Context()):
+			httpguard.ServeWithHeaderHook(w, r, next, func(header http.Header) { delete(header, httpcore.ReleaseHeader) })
+		default:
+			next.ServeHTTP(w, r)
 		}
 	})
-}
-
-func (g *Guard) protect(x *httpcore.Exchange, w http.ResponseWriter, r *http.Request, next http.Handler) {
-	defer x.Close()
-	action, err := x.Begin()
-	for action == httpcore.Run {
-		if err = g.run(x, w, r, next); !errors.Is(err, errAgain) {
-			break
-		}
-		action, err = x.Again()
-	}
-	switch action {
-	case httpcore.Replay:
-		limitSlowClient(w, r, x.ReplaySize())
-		err = x.Replay(w)
-	case httpcore.Pass:
-		var inner heldRequest
-		defer inner.end(r)
-		next.ServeHTTP(w, inner.start(r.Context(), r, x.Body()))
-	case httpcore.Run, httpcore.Refuse:
-	}
-	switch {
-	case err == nil:
-	case errors.Is(err, httpcore.ErrCutOff):
-		panic(http.ErrAbortHandler)
-	default:
-		g.write(w, r, x.Refusal(err))
-	}
-}
-
-// passUnprotected keeps the release header, which is meant for the guard, from the client.
-func passUnprotected(w http.ResponseWriter, r *http.Request, next http.Handler) {
-	if idem.Attempt(r.Context()) > 0 { // a guard further out is waiting for it
-		next.ServeHTTP(w, r)
-		return
-	}
-	serveWithHeaderHook(w, r, next, func(header http.Header) { delete(header, httpcore.ReleaseHeader) })
 }
 
 // Refuse answers a request in the form of the guard's own refusals, as a proxy
 // does when its upstream is unavailable. It does not free the key: see [idem.MarkRetryable].
 func (g *Guard) Refuse(w http.ResponseWriter, r *http.Request, refusal *idem.Error) {
-	g.write(w, r, g.core.Refusal(refusal))
+	g.guard.Refuse(w, r, g.guard.Core.Refusal(refusal))
 }
 
-func (g *Guard) write(w http.ResponseWriter, r *http.Request, refusal httpcore.Refusal) {
-	refusal.SetHeaders(w.Header())
-	if g.options.Refuse != nil {
-		g.options.Refuse(w, r, Refusal(refusal))
-		return
-	}
-	refusal.Write(w, r.Header["Accept"])
-}
+// ForAdapter is what idemgin, idemecho and idemfiber build on. Other programs have no use for it.
+func (g *Guard) ForAdapter() *httpguard.Guard { return &g.guard }

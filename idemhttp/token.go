@@ -29,11 +29,7 @@ type Token struct {
 func (g *Guard) IssueToken(r *http.Request) (Token, error) { return g.issueToken(nil, r) }
 
 func (g *Guard) issueToken(w http.ResponseWriter, r *http.Request) (Token, error) {
-	s, _ := scratches.Get().(*scratch)
-	s.view = view{w: w, r: r, options: &g.options}
-	defer s.release()
-	defer s.exchange.Close()
-	value, expiry, err := s.exchange.IssueToken(g.issuer(), &s.view)
+	value, expiry, err := g.guard.IssueToken(g.issuer(), w, r)
 	return Token{value, expiry.UTC()}, err
 }
 
@@ -42,7 +38,7 @@ func (g *Guard) TokenHandler() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		token, err := g.issueToken(w, r)
 		if err != nil {
-			g.write(w, r, g.core.Refusal(err))
+			g.guard.Refuse(w, r, g.guard.Core.Refusal(err))
 			return
 		}
 		w.Header().Set("Content-Type", "application/json")

@@ -66,14 +66,15 @@ const (
 
 // Shared is what the routes of one service have in common.
 type Shared struct {
-	engine   *idem.Engine
-	log      *slog.Logger
-	recent   *recent
-	memory   budget.Budget
-	disk     budget.Budget
-	spoolDir string
-	tokenKey cached.Value[*mac.Key]
-	keySets  sync.Map // from URL to *jwtauth.KeySet
+	engine     *idem.Engine
+	log        *slog.Logger
+	recent     *recent
+	memory     budget.Budget
+	disk       budget.Budget
+	spoolDir   string
+	tokenKey   cached.Value[*mac.Key]
+	warnUnseen sync.Once
+	keySets    sync.Map // from URL to *jwtauth.KeySet
 }
 
 // NewShared takes zero for the default of each limit.

@@ -35,6 +35,24 @@ type Headers struct {
 	lines [maxWatched][]string
 }
 
+// OfferLine is Offer for one line, whose name has any case and whose bytes it does not keep.
+func (h *Headers) OfferLine(name, line []byte) {
+	for alike := h.list.byLength[len(name)%len(h.list.byLength)]; alike != 0; alike &= alike - 1 {
+		if number := bits.TrailingZeros16(alike); h.list.names[number] == string(name) || isNamed(string(name), h.list.names[number]) {
+			h.lines[number] = append(h.own(number), string(line))
+			h.found |= 1 << number
+		}
+	}
+}
+
+// own returns the lines so far, or else room for them. A Headers is used with one of the two kinds of offer.
+func (h *Headers) own(number int) []string {
+	if lines := h.get(number); lines != nil {
+		return lines
+	}
+	return h.lines[number][:0]
+}
+
 // Offer takes a header of the request, with its name in canonical form.
 func (h *Headers) Offer(name string, lines []string) {
 	for alike := h.list.byLength[len(name)%len(h.list.byLength)]; alike != 0; alike &= alike - 1 {

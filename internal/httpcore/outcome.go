@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"slices"
+	"strings"
 
 	"github.com/idem/idem/internal/fingerprint"
 )
@@ -85,11 +86,21 @@ func (x *Exchange) apply(outcome Outcome, result []byte) error {
 
 // response gives the outcome function a body that it can read and keep.
 func (x *Exchange) response() Response {
-	response := Response{Status: x.status, Header: x.header()}
+	response := Response{Status: x.status, Header: http.Header{}}
+	for _, field := range x.Fields { // as copies, since an adapter may reuse their text
+		for _, value := range field.Values {
+			name := strings.Clone(field.Name)
+			response.Header[name] = append(response.Header[name], strings.Clone(value))
+		}
+	}
 	if x.overflow {
 		return response
 	}
-	if body, err := decompress(bytes.NewReader(x.Recorded()), codings(response.Header[contentEncoding])); err == nil {
+	applied := codings(response.Header[contentEncoding])
+	if outer, _ := valuesOf(x.Outer, contentEncoding); len(outer) > 0 && slices.Equal(outer, response.Header[contentEncoding]) {
+		applied = nil // middleware further out has announced what it is yet to do
+	}
+	if body, err := decompress(bytes.NewReader(x.Recorded()), applied); err == nil {
 		defer body.Close()
 		if plain, err := io.ReadAll(io.LimitReader(body, maxResponseLimit)); err == nil {
 			response.Body = plain

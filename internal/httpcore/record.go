@@ -2,7 +2,9 @@ package httpcore
 
 import (
 	"errors"
+	"fmt"
 	"net/http"
+	"runtime/debug"
 	"strconv"
 
 	"github.com/idem/idem"
@@ -39,12 +41,19 @@ func (r *recording) reset(memory *budget.Budget) {
 // RecordHead takes the status and headers, and removes the release header. It
 // reports whether the response is an event stream, which cannot wait.
 func (x *Exchange) RecordHead(status int, header http.Header) (stream bool) {
+	x.Fields = Snapshot(x.Fields, header)
+	return x.RecordFields(status, func(name string) { delete(header, name) })
+}
+
+// RecordFields is RecordHead for an adapter that has filled x.Fields itself.
+func (x *Exchange) RecordFields(status int, remove func(name string)) (stream bool) {
 	x.status, x.declared = status, -1
-	for name, values := range header {
-		switch value := first(values); {
+	kept := x.Fields[:0]
+	for _, field := range x.Fields {
+		switch name, value := field.Name, first(field.Values); {
 		case isNamed(name, ReleaseHeader):
-			x.noteRelease(values)
-			delete(header, name)
+			x.noteRelease(field.Values)
+			remove(name)
 			continue
 		case name == "Content-Length" && BodyAllowed(status):
 			if size, err := strconv.ParseUint(value, 10, 63); err == nil {
@@ -53,8 +62,9 @@ func (x *Exchange) RecordHead(status int, header http.Header) (stream bool) {
 		case name == "Content-Type":
 			stream = IsEventStream(value)
 		}
-		x.Fields = append(x.Fields, Field{name, values})
+		kept = append(kept, field)
 	}
+	x.Fields = kept
 	x.encoded.data = x.core.appendHead(x.encoded.data[:0], status, x.Fields, x.Outer)
 	x.bodyAt = len(x.encoded.data)
 	return stream
@@ -135,6 +145,29 @@ func (x *Exchange) Settle(trailers []Field, piecemeal bool) error {
 		x.trace("executed", x.status)
 	}
 	return err
+}
+
+// SettleUnseen is Settle for a handler that has failed, and left its answer to middleware further out.
+// Nothing says that it did nothing, so it counts as a server error, whose response cannot be replayed.
+func (x *Exchange) SettleUnseen(header http.Header) error {
+	x.core.warnUnseen.Do(func() {
+		x.core.log.Warn("a handler's error was answered outside the guard, so its repeats get result-not-stored: put the middleware that renders errors after the guard")
+	})
+	x.RecordHead(0, header)
+	if x.core.options.Strategy == Webhook {
+		return x.apply(Release, nil)
+	}
+	return x.apply(failed, appendNotStored(nil, 0, nil))
+}
+
+// Crashed settles a handler that has panicked. It gets a nil cause when the handler's goroutine is exiting.
+func (x *Exchange) Crashed(cause any) error {
+	if err, ok := cause.(error); ok && errors.Is(err, http.ErrAbortHandler) {
+		// A proxy's way to say that its upstream went silent, and may be working still.
+		return x.Run.Abandon(errors.New("the response was lost or cut off"))
+	}
+	x.core.log.Error("the handler panicked", "panic", fmt.Sprint(cause), "stack", string(debug.Stack()))
+	return x.Run.Crash(errors.New("the handler panicked"))
 }
 
 func (x *Exchange) header() http.Header {

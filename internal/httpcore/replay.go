@@ -33,6 +33,8 @@ func (x *Exchange) Replay(w http.ResponseWriter) error {
 	case !stored.decode(x.result):
 		return idem.RetryLater(idem.ErrStoreUnavailable, "The stored response has a format that this release cannot read. Nothing was run.", nil)
 	case stored.notStored && x.core.options.Strategy == Webhook: // a 410 would make some senders give the endpoint up
+	case stored.notStored && stored.status == 0:
+		return &idem.Error{Code: idem.ErrResultNotStored, Detail: "This request ended in an error, whose response was not kept. Do not send it again: look up what became of it."}
 	case stored.notStored:
 		return &idem.Error{Code: idem.ErrResultNotStored, Err: notStored{stored.status, stored.location}, Detail: fmt.Sprintf(
 			"This request was completed with status %d, but its response was too large to keep. Do not send it again: look the result up.", stored.status)}

@@ -136,15 +136,23 @@ func TestFullDiskRunsNothingUnprotectedAndLosesNothing(t *testing.T) {
 	testkit.Post(t, gateway.URL, strconv.Itoa(last), "{}").WantFresh(t, 201)
 }
 
-func TestExampleService(t *testing.T) {
-	url := testkit.Launch(t, command(t.Context(), t.TempDir(), filepath.Join(bin, "nethttp"), "--listen", "127.0.0.1:0")).URL + "/orders"
-	const order = `{"sku":"tea","quantity":2}`
-	first := testkit.Post(t, url, "1", order).WantFresh(t, 201).WantText(t, `"sku":"tea","quantity":2`)
-	testkit.Post(t, url, "1", order).WantReplayOf(t, first)
-	if second := testkit.Post(t, url, "2", order).WantFresh(t, 201); second.Body == first.Body {
-		t.Error("two orders have one id")
-	}
-	for i, bad := range []string{`{"sku":`, order + "}", `{}`} {
-		testkit.Post(t, url, fmt.Sprint("bad", i), bad).WantFresh(t, 400)
+func TestExampleServices(t *testing.T) {
+	for _, name := range []string{"nethttp", "gin", "echo", "fiber"} {
+		t.Run(name, func(t *testing.T) {
+			service := testkit.Launch(t, command(t.Context(), t.TempDir(), filepath.Join(bin, name), "--listen", "127.0.0.1:0"))
+			const order = `{"sku":"tea","quantity":2}`
+			url := service.URL + "/orders"
+			first := testkit.Post(t, url, "1", order).WantFresh(t, 201).WantText(t, `"sku":"tea","quantity":2`)
+			testkit.Post(t, url, "1", order).WantReplayOf(t, first).WantHeader(t, "Location", first.Header.Get("Location"))
+			if second := testkit.Post(t, url, "2", order).WantFresh(t, 201); second.Body == first.Body {
+				t.Error("two orders have one id")
+			}
+			for i, bad := range []string{`{"sku":`, order + "}", `{}`} {
+				testkit.Post(t, url, fmt.Sprint("bad", i), bad).WantFresh(t, 400)
+			}
+			if testkit.Check(service.Cmd.Process.Signal(syscall.SIGTERM)); service.Wait() != nil {
+				t.Errorf("it did not stop cleanly: %s", &service.Logs)
+			}
+		})
 	}
 }

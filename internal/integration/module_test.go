@@ -13,6 +13,8 @@ import (
 )
 
 func TestImportsPointInward(t *testing.T) {
+	const guard = `^idem/idemhttp$|/httpsnoop$|/brotli|/klauspost/compress|/go-jose/|^golang.org/x/text/|` +
+		`^idem/internal/(httpcore|httpguard|keysyntax|cached|jwtauth|mac|pubkey|webhook|xmlpath)$`
 	for pkg, allowed := range map[string]string{
 		".":                   `^$`,
 		"./store/memstore":    `^idem/store/memstore$`,
@@ -23,10 +25,12 @@ func TestImportsPointInward(t *testing.T) {
 		"./store/redisstore":  `^idem/store/redisstore$|^github.com/redis/rueidis|^golang.org/x/sys/`,
 		"./store/pgstore":     `^idem/store/pgstore$|^github.com/jackc/|^golang.org/x/`,
 		"./store/mysqlstore":  `^idem/store/mysqlstore$|^github.com/go-sql-driver/|^filippo.io/edwards25519`,
-		"./idemhttp": `^idem/idemhttp$|^idem/internal/httpcore$|/httpsnoop$|/brotli|/klauspost/compress|/go-jose/|^golang.org/x/text/|` +
-			`^idem/internal/(cached|jwtauth|mac|pubkey|webhook|xmlpath)$`,
-		"./idemsql":    `^idem/(idemsql|internal/sqldriver)$`,
-		"./idemclient": `^idem/(idemclient|keygen)$|^github.com/(google/uuid|gofrs/flock)$|^golang.org/x/sys/`,
+		"./idemhttp":          guard,
+		"./idemecho":          guard + `|^idem/idemecho$|^github.com/labstack/`,
+		"./idemgin":           guard + `|^idem/idemgin$|/gin-|/go-playground/|/mimetype|/go-urn|/go-isatty|/go-toml/|/ugorji/|^golang.org/x/|/protobuf/|/yaml`,
+		"./idemfiber":         guard + `|^idem/idemfiber$|/gofiber/|/valyala/|/mattn/|/uuid$|/msgp/|/fwd$|/go-brrr|^golang.org/x/`,
+		"./idemsql":           `^idem/(idemsql|internal/sqldriver)$`,
+		"./idemclient":        `^idem/(idemclient|keygen)$|^github.com/(google/uuid|gofrs/flock)$|^golang.org/x/sys/`,
 	} {
 		listed := output(t, command(t.Context(), root, "go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", pkg))
 		for dependency := range strings.FieldsSeq(strings.ReplaceAll(listed, module, "idem")) {

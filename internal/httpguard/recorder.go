@@ -1,4 +1,4 @@
-package idemhttp
+package httpguard
 
 import (
 	"bufio"

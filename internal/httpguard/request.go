@@ -1,11 +1,9 @@
-package idemhttp
+package httpguard
 
 import (
 	"context"
-	"io"
 	"net/http"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/idem/idem"
@@ -15,19 +13,28 @@ import (
 
 // view shows the core a net/http request.
 type view struct {
-	w       http.ResponseWriter // nil when only a token is issued
-	r       *http.Request
-	options *Options
+	w     http.ResponseWriter // nil when only a token is issued
+	r     *http.Request
+	guard *Guard
+	next  Chain
+	shown *http.Request // to the user's functions
+}
+
+func (v *view) described() *http.Request {
+	if v.shown == nil {
+		v.shown = v.next.Describe(v.r)
+	}
+	return v.shown
 }
 
 func (v *view) Context() context.Context     { return v.r.Context() }
 func (v *view) Method() string               { return v.r.Method }
 func (v *view) Host() string                 { return v.r.Host }
 func (v *view) Header(name string) []string  { return v.r.Header[name] }
-func (v *view) PathValue(name string) string { return v.r.PathValue(name) }
-func (v *view) Scope() string                { return v.options.Scope(v.r) }
-func (v *view) LockName() string             { return v.options.Lock.Name(v.r) }
-func (v *view) Verify(body []byte) error     { return v.options.Webhook.Verify(v.r, body) }
+func (v *view) PathValue(name string) string { return v.described().PathValue(name) }
+func (v *view) Scope() string                { return v.guard.Scope(v.described()) }
+func (v *view) LockName() string             { return v.guard.LockName(v.described()) }
+func (v *view) Verify(body []byte) error     { return v.guard.Verify(v.described(), body) }
 
 func (v *view) Target() (path, query string) { return httpcore.RawPath(v.r), v.r.URL.RawQuery }
 
@@ -87,17 +94,15 @@ func serverOf(r *http.Request) *http.Server {
 // heldRequest is a request whose body is read from the guard's copy.
 type heldRequest struct {
 	request http.Request
-	body    heldBody
+	body    LentBody
 }
 
 func (h *heldRequest) start(ctx context.Context, r *http.Request, body fingerprint.Body) *http.Request {
 	h.request = *r.WithContext(ctx)
-	h.request.Body, h.request.ContentLength = &h.body, body.Len()
+	h.request.Body, h.request.ContentLength = h.body.Lend(body), body.Len()
 	// With GetBody, a transport may send the request again on its own.
 	h.request.GetBody, h.request.TransferEncoding = nil, nil
-	if h.body.rest = body.Bytes; body.File != nil {
-		h.body.file = io.NewSectionReader(body.File, 0, body.Size)
-	} else if len(body.Bytes) == 0 {
+	if body.Len() == 0 {
 		h.request.Body = http.NoBody
 	}
 	return &h.request
@@ -109,36 +114,4 @@ func (h *heldRequest) end(original *http.Request) {
 	if form := h.request.MultipartForm; form != nil && form != original.MultipartForm {
 		_ = form.RemoveAll()
 	}
-}
-
-// heldBody stops giving bytes when the request ends. Its buffer then belongs to
-// another request, while a goroutine that the handler started may still be reading.
-type heldBody struct {
-	mu     sync.Mutex
-	rest   []byte
-	file   *io.SectionReader
-	closed bool
-}
-
-func (b *heldBody) Read(p []byte) (n int, err error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	switch {
-	case b.closed:
-		return 0, http.ErrBodyReadAfterClose
-	case b.file != nil:
-		return b.file.Read(p)
-	case len(b.rest) == 0:
-		return 0, io.EOF
-	}
-	n = copy(p, b.rest)
-	b.rest = b.rest[n:]
-	return n, nil
-}
-
-func (b *heldBody) Close() error {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.closed, b.rest = true, nil
-	return nil
 }

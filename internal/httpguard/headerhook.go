@@ -1,4 +1,4 @@
-package idemhttp
+package httpguard
 
 import (
 	"io"
@@ -7,9 +7,9 @@ import (
 	"github.com/felixge/httpsnoop"
 )
 
-// serveWithHeaderHook lets edit see the response's headers just before they are
+// ServeWithHeaderHook lets edit see the response's headers just before they are
 // sent. The handler keeps every ability of the writer, such as Hijack.
-func serveWithHeaderHook(w http.ResponseWriter, r *http.Request, next http.Handler, edit func(http.Header)) {
+func ServeWithHeaderHook(w http.ResponseWriter, r *http.Request, next http.Handler, edit func(http.Header)) {
 	sent := false
 	hook := func() {
 		if !sent {

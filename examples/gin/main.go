@@ -1,0 +1,103 @@
+// Command gin is an order service on Gin that idem guards with one middleware.
+//
+//	go run ./examples/gin --listen 127.0.0.1:3000
+//	curl -i 127.0.0.1:3000/orders -H 'Idempotency-Key: 7' --json '{"sku":"tea","quantity":2}'
+package main
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"flag"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/gin-gonic/gin"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/idemgin"
+	"github.com/idem/idem/idemhttp"
+	"github.com/idem/idem/store/sqlitestore"
+)
+
+func main() {
+	listen := flag.String("listen", "127.0.0.1:3000", "the address to serve on")
+	db := flag.String("db", "idem.db", "the SQLite file for idem's records")
+	flag.Parse()
+	if err := run(*listen, *db); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(listen, db string) error {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+
+	store, err := sqlitestore.Open(ctx, db)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	engine, err := idem.New(store, idem.Options{})
+	if err != nil {
+		return err
+	}
+	guard, err := idemhttp.New(engine, idemhttp.Options{Labels: []string{"json:sku"}})
+	if err != nil {
+		return err
+	}
+	gin.SetMode(gin.ReleaseMode)
+	router := gin.New()
+	router.Use(gin.Recovery(), idemgin.Middleware(guard))
+	router.POST("/orders", createOrder)
+
+	socket, err := new(net.ListenConfig).Listen(ctx, "tcp", listen)
+	if err != nil {
+		return err
+	}
+	log.Printf("listening on http://%s", socket.Addr())
+	server := &http.Server{Handler: router, ReadHeaderTimeout: 10 * time.Second}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(socket) }()
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+	}
+
+	// Running requests finish and are recorded before the store closes.
+	grace, cancel := context.WithTimeout(context.Background(), 70*time.Second)
+	defer cancel()
+	return errors.Join(err, server.Shutdown(grace), engine.Shutdown(grace))
+}
+
+type order struct {
+	ID       string `json:"id"`
+	SKU      string `json:"sku"`
+	Quantity int    `json:"quantity"`
+}
+
+// createOrder knows nothing of keys: each call makes a new order.
+func createOrder(c *gin.Context) {
+	var o order
+	body, err := io.ReadAll(http.MaxBytesReader(c.Writer, c.Request.Body, 1<<20))
+	if err == nil {
+		err = json.Unmarshal(body, &o)
+	}
+	switch {
+	case err != nil:
+		c.JSON(http.StatusBadRequest, gin.H{"error": "the body is not a valid order: " + err.Error()})
+	case o.SKU == "" || o.Quantity < 1:
+		c.JSON(http.StatusBadRequest, gin.H{"error": "an order needs a sku and a positive quantity"})
+	default:
+		o.ID = "ord_" + rand.Text()
+		c.Header("Location", "/orders/"+o.ID)
+		c.JSON(http.StatusCreated, o)
+	}
+}

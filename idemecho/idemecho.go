@@ -1,0 +1,88 @@
+// Package idemecho is the middleware of package idemhttp for Echo v5, with all its strategies and locks.
+//
+// An error that the handler of a protected request returns goes to Echo's HTTPErrorHandler at once, so
+// that its response is stored. Middleware further out sees that response, and no error.
+package idemecho
+
+import (
+	"context"
+	"net/http"
+
+	"github.com/labstack/echo/v5"
+
+	"github.com/idem/idem/idemhttp"
+	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem/internal/httpguard"
+)
+
+// Middleware guards the handlers that follow it.
+func Middleware(guard *idemhttp.Guard) echo.MiddlewareFunc {
+	adapted := guard.ForAdapter()
+	return func(next echo.HandlerFunc) echo.HandlerFunc {
+		return func(c *echo.Context) error {
+			w, r := c.Response(), c.Request()
+			if httpcore.IsSafe(r.Method) {
+				return next(c)
+			} else if adapted.Protect(w, r, &chain{c, next}) {
+				return nil
+			}
+			if response, err := echo.UnwrapResponse(w); err == nil && httpguard.DropsRelease(r.Context()) {
+				dropRelease := func() { delete(w.Header(), httpcore.ReleaseHeader) }
+				response.Before(dropRelease)
+				defer dropRelease()
+			}
+			return next(c)
+		}
+	}
+}
+
+// chain is the rest of a request's handlers.
+type chain struct {
+	c    *echo.Context
+	next echo.HandlerFunc
+}
+
+func (ch *chain) Serve(w http.ResponseWriter, r *http.Request) bool {
+	c := ch.c
+	defer c.SetResponse(c.Response())
+	defer c.SetRequest(c.Request())
+	// A Response of its own, since Echo asks the nearest one whether it is committed.
+	inner := echo.NewResponse(w, c.Logger())
+	inner.Status = http.StatusOK
+	c.SetResponse(inner)
+	c.SetRequest(r)
+	if err := ch.next(c); err != nil {
+		c.Echo().HTTPErrorHandler(c, err)
+	}
+	return true
+}
+
+func (ch *chain) Describe(*http.Request) *http.Request { return Request(ch.c) }
+
+func (*chain) Repeatable() bool { return true }
+
+type contextKey struct{}
+
+// Request returns c's request as the guard's functions see it, as for [idemhttp.Guard.IssueToken].
+func Request(c *echo.Context) *http.Request {
+	r := c.Request().WithContext(context.WithValue(c.Request().Context(), contextKey{}, c))
+	for _, param := range c.PathValues() {
+		r.SetPathValue(param.Name, httpcore.PathValue(param.Value, r.URL.Path))
+	}
+	return r
+}
+
+// FromContext turns a function of Echo's context into an idemhttp.Options.Scope or Lock.Name.
+// For a request that has not come through this package it gives nothing, which the guard refuses.
+func FromContext(read func(*echo.Context) string) func(*http.Request) string {
+	return httpguard.FromContext(contextKey{}, read)
+}
+
+// TokenHandler is [idemhttp.Guard.TokenHandler].
+func TokenHandler(guard *idemhttp.Guard) echo.HandlerFunc {
+	handler := guard.TokenHandler()
+	return func(c *echo.Context) error {
+		handler.ServeHTTP(c.Response(), Request(c))
+		return nil
+	}
+}

@@ -1,0 +1,120 @@
+package idemgin
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"net"
+	"net/http"
+	"reflect"
+
+	"github.com/gin-gonic/gin"
+
+	"github.com/idem/idem/internal/httpcore"
+)
+
+// innerWriter gives the guard's writer Gin's manners: a status is only noted, until the first write.
+type innerWriter struct {
+	w              http.ResponseWriter
+	ctx            context.Context
+	status, size   int
+	noted, written bool
+}
+
+func (w *innerWriter) Header() http.Header         { return w.w.Header() }
+func (w *innerWriter) Unwrap() http.ResponseWriter { return w.w }
+func (w *innerWriter) Status() int                 { return w.status }
+func (w *innerWriter) Written() bool               { return w.written }
+func (*innerWriter) Pusher() http.Pusher           { return nil }
+
+func (w *innerWriter) Size() int {
+	if !w.written {
+		return -1
+	}
+	return w.size
+}
+
+func (w *innerWriter) WriteHeader(status int) {
+	if status >= http.StatusOK && !w.written {
+		w.status, w.noted = status, true
+	}
+}
+
+func (w *innerWriter) WriteHeaderNow() {
+	if !w.written {
+		w.written = true
+		w.w.WriteHeader(w.status)
+	}
+}
+
+func (w *innerWriter) Write(part []byte) (int, error) {
+	w.WriteHeaderNow()
+	n, err := w.w.Write(part)
+	w.size += n
+	return n, err
+}
+
+func (w *innerWriter) WriteString(text string) (int, error) { return w.Write([]byte(text)) }
+
+func (w *innerWriter) Flush() {
+	w.WriteHeaderNow()
+	_ = http.NewResponseController(w.w).Flush() // the client has gone
+}
+
+func (w *innerWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	return http.NewResponseController(w.w).Hijack()
+}
+
+// CloseNotify follows the work's context, since a client that hangs up cancels nothing.
+func (w *innerWriter) CloseNotify() <-chan bool {
+	ended := make(chan bool, 1)
+	context.AfterFunc(w.ctx, func() { ended <- true })
+	return ended
+}
+
+// outerWriter is what middleware further out has made of the writer.
+type outerWriter struct{ gin.ResponseWriter }
+
+// Unwrap reaches the connection's deadlines. Gin's middleware embeds the writer that it wraps, and has no Unwrap.
+func (w *outerWriter) Unwrap() http.ResponseWriter {
+	for inner := http.ResponseWriter(w.ResponseWriter); ; {
+		wrapper := reflect.Indirect(reflect.ValueOf(inner))
+		if _, unwraps := inner.(interface{ Unwrap() http.ResponseWriter }); unwraps || wrapper.Kind() != reflect.Struct {
+			return inner
+		}
+		field := wrapper.FieldByName("ResponseWriter")
+		if !field.IsValid() {
+			return inner
+		}
+		embedded, found := reflect.TypeAssert[http.ResponseWriter](field)
+		if !found {
+			return inner
+		}
+		inner = embedded
+	}
+}
+
+// passingWriter keeps the release header from the client of a request that is not protected.
+type passingWriter struct{ outerWriter }
+
+func (w *passingWriter) dropRelease() { delete(w.Header(), httpcore.ReleaseHeader) }
+
+func (w *passingWriter) WriteHeaderNow() {
+	w.dropRelease()
+	w.ResponseWriter.WriteHeaderNow()
+}
+
+func (w *passingWriter) Write(part []byte) (int, error) {
+	w.dropRelease()
+	return w.ResponseWriter.Write(part)
+}
+
+func (w *passingWriter) WriteString(text string) (int, error) {
+	w.dropRelease()
+	return io.WriteString(w.ResponseWriter, text)
+}
+
+func (w *passingWriter) Flush() {
+	w.dropRelease()
+	w.ResponseWriter.Flush()
+}

@@ -1,0 +1,129 @@
+package frameworks_test
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/gofiber/fiber/v3"
+	"github.com/gofiber/fiber/v3/middleware/compress"
+	"github.com/gofiber/fiber/v3/middleware/logger"
+	"github.com/gofiber/fiber/v3/middleware/recover"
+	"github.com/gofiber/fiber/v3/middleware/requestid"
+	"github.com/gofiber/fiber/v3/middleware/timeout"
+
+	"github.com/idem/idem/idemfiber"
+	"github.com/idem/idem/idemhttp"
+	"github.com/idem/idem/internal/adaptertest"
+	"github.com/idem/idem/internal/testkit"
+)
+
+type fiberCall struct {
+	c   fiber.Ctx
+	err error
+}
+
+func (f *fiberCall) Context() context.Context     { return f.c.Context() }
+func (f *fiberCall) AddHeader(name, value string) { f.c.Response().Header.Add(name, value) }
+func (f *fiberCall) NotFound()                    { f.err = errNoItem }
+func (f *fiberCall) Send(status int, body string) { f.err = f.c.Status(status).SendString(body) }
+
+func (f *fiberCall) Body() []byte {
+	if f.c.Request().IsBodyStream() {
+		return testkit.Must(io.ReadAll(f.c.Request().BodyStream()))
+	}
+	return f.c.Body()
+}
+
+func (f *fiberCall) Stream(contentType string, write func(func(string)) error) {
+	f.c.Set("Content-Type", contentType)
+	body, pipe := io.Pipe()
+	go func() { pipe.CloseWithError(write(func(part string) { _, _ = io.WriteString(pipe, part) })) }()
+	f.err = f.c.SendStream(body)
+}
+
+func listenFiber(t *testing.T, app *fiber.App) string {
+	t.Helper()
+	socket := testkit.Must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
+	go func() { _ = app.Listener(socket, fiber.ListenConfig{DisableStartupMessage: true}) }() // it ends with the socket
+	t.Cleanup(func() { _, _ = app.Shutdown(), socket.Close() })
+	return "http://" + socket.Addr().String()
+}
+
+func TestFiber(t *testing.T) {
+	user := idemfiber.FromContext(func(c fiber.Ctx) string { return fiber.Locals[string](c, "user") })
+	for name, config := range map[string]fiber.Config{"default": {}, "streaming": {StreamRequestBody: true, BodyLimit: 1 << 10, UnescapePath: true}} {
+		config.ErrorHandler = func(c fiber.Ctx, _ error) error { return c.Status(http.StatusNotFound).SendString(rand.Text()) }
+		t.Run(name, func(t *testing.T) {
+			adaptertest.Run(t, adaptertest.Framework{User: user, CompressionHidesErrors: true, Serve: func(t *testing.T, app adaptertest.App) string {
+				router := fiber.New(config)
+				router.Use(logger.New(logger.Config{Stream: io.Discard}), recover.New(), requestid.New(), func(c fiber.Ctx) error {
+					c.Locals("user", c.Get("X-User"))
+					return c.Next()
+				})
+				first, second := compress.New(), idemfiber.Middleware(app.Guard)
+				if app.CompressInside {
+					first, second = second, first
+				}
+				router.Post("/tokens", idemfiber.TokenHandler(app.Guard))
+				router.All("/items/:id", first, second, func(c fiber.Ctx) error {
+					call := &fiberCall{c: c}
+					app.Handle(call)
+					return call.err
+				})
+				return listenFiber(t, router)
+			}})
+		})
+	}
+}
+
+func TestFibersTimeoutDoesNotFreeTheKeyOfWorkThatGoesOn(t *testing.T) {
+	guard, _ := newGuard(t, idemhttp.Options{})
+	var runs atomic.Int32
+	router, finish := fiber.New(), make(chan struct{})
+	defer close(finish)
+	router.Post("/", idemfiber.Middleware(guard), timeout.New(func(fiber.Ctx) error {
+		runs.Add(1)
+		<-finish
+		return nil
+	}, timeout.Config{Timeout: 50 * time.Millisecond}))
+	url := listenFiber(t, router)
+	testkit.Post(t, url, "k", "{}").WantFresh(t, 503)
+	testkit.Post(t, url, "k", "{}").WantRefusal(t, 500, "outcome-unknown", false)
+	testkit.Eventually(t, "the one run", func() bool { return runs.Load() == 1 })
+}
+
+func TestFiberTakesHeadersInAnyCaseAndNoCutOffStream(t *testing.T) {
+	guard, _ := newGuard(t, idemhttp.Options{})
+	router := fiber.New(fiber.Config{DisableHeaderNormalizing: true, StreamRequestBody: true, BodyLimit: 16})
+	router.Post("/", idemfiber.Middleware(guard), func(c fiber.Ctx) error { return c.Status(http.StatusCreated).SendString(rand.Text()) })
+	address := strings.TrimPrefix(listenFiber(t, router), "http://")
+	send := func(headers string, declared, sent int) string {
+		conn, _ := testkit.Must(new(net.Dialer).DialContext(t.Context(), "tcp", address)).(*net.TCPConn)
+		defer conn.Close()
+		fmt.Fprintf(conn, "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n%s\r\n\r\n%s", declared, headers, strings.Repeat("x", sent))
+		testkit.Check(conn.CloseWrite())
+		return string(testkit.Must(io.ReadAll(conn)))
+	}
+	for _, step := range []struct {
+		headers string
+		sent    int
+		want    string
+	}{
+		{"idempotency-key: k", 50_000, "body-incomplete"},
+		{"idempotency-key: k", 100_000, "201 Created"},
+		{"IDEMPOTENCY-KEY: k", 100_000, "Idempotent-Replayed: true"},
+		{"idempotency-key: k\r\nauthorization: eve", 100_000, "caller-mismatch"},
+	} {
+		if answer := send(step.headers, 100_000, step.sent); !strings.Contains(answer, step.want) {
+			t.Errorf("want %s, got %s", step.want, answer)
+		}
+	}
+}
