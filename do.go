@@ -5,6 +5,8 @@ import (
 	"context"
 	"errors"
 	"strconv"
+
+	"github.com/idem/idem/internal/marks"
 )
 
 // Call names one operation for [Do].
@@ -104,14 +106,14 @@ func runWork[T any](run *Run, work func(context.Context) (T, error)) (T, error) 
 }
 
 func settleError(run *Run, err error) error {
-	if _, ok := errors.AsType[*uncertainError](err); ok {
+	if marks.IsUncertain(err) {
 		return run.Abandon(err)
 	}
-	if marked, ok := errors.AsType[*retryableError](err); ok && !marked.spent {
+	if marks.IsRetryable(err) {
 		run.retryable.Store(true)
 		run.Release()
 		// It speaks for this work alone. Guarded work around it may well have done something.
-		return &retryableError{error: err, spent: true}
+		return &marks.Retryable{Err: err, Spent: true}
 	}
 	if refusal := run.Fail(encodeError(err)); refusal != nil {
 		if unknown, ok := errors.AsType[*Error](refusal); ok {
@@ -128,7 +130,7 @@ func Retryable(err error) error {
 	if err == nil {
 		return nil
 	}
-	return &retryableError{error: err}
+	return &marks.Retryable{Err: err}
 }
 
 // Uncertain marks an error of work that cannot tell whether it took effect, as
@@ -137,19 +139,8 @@ func Uncertain(err error) error {
 	if err == nil {
 		return nil
 	}
-	return &uncertainError{err}
+	return &marks.Uncertain{Err: err}
 }
-
-type retryableError struct {
-	error
-	spent bool
-}
-
-func (e *retryableError) Unwrap() error { return e.error }
-
-type uncertainError struct{ error }
-
-func (e *uncertainError) Unwrap() error { return e.error }
 
 // ReplayedError is the stored error of an earlier call. Only its text survives
 // storage, so outcomes that callers must tell apart belong in the result.

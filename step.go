@@ -8,6 +8,8 @@ import (
 	"errors"
 	"slices"
 	"time"
+
+	"github.com/idem/idem/internal/marks"
 )
 
 // ChildKey returns a key for a call that the guarded work under ctx makes to another service. It has
@@ -65,7 +67,7 @@ func StepOn[T any](ctx context.Context, engine *Engine, name string, work func(c
 		value, failure = work(ctx)
 		return value, failure
 	})
-	_, harmless := errors.AsType[*retryableError](failure)
+	_, harmless := errors.AsType[*marks.Retryable](failure)
 	if rolledBack := failure != nil && engine.ledger != nil; err == nil || !harmless && !rolledBack {
 		for outer := range runsAround(ctx) {
 			outer.stepped.Store(true)

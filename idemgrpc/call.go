@@ -16,6 +16,8 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemgrpc/internal/protosum"
+	"github.com/idem/idem/internal/marks"
+	"github.com/idem/idem/internal/settle"
 )
 
 // strategy is part of each record's identity. The operation is empty, so that a key on another method is key-reused.
@@ -109,7 +111,7 @@ func (c *call) run(run *idem.Run, request any, handler grpc.UnaryHandler) (reply
 		}
 	}()
 	reply, err := handler(grpc.NewContextWithServerTransportStream(run.Context(), held), request)
-	if held.end(); held.released {
+	if held.end(); held.released || marks.IsRetryable(err) {
 		idem.MarkRetryable(run.Context())
 	}
 	response = Response{Message: asMessage(reply), Err: err, Header: held.header, Trailer: held.trailer}
@@ -122,7 +124,9 @@ func (c *call) record(run *idem.Run, response *Response) (err error) {
 	if options.Outcome != nil {
 		outcome = options.Outcome(c.method.name, *response)
 	}
-	if outcome <= ByCode || outcome > Unknown {
+	if marks.IsUncertain(response.Err) {
+		outcome = Unknown
+	} else if !settle.Outcome(outcome).Decided() {
 		outcome = outcomeByCode(failure)
 	}
 	if outcome == Store || outcome == failed {
@@ -130,5 +134,8 @@ func (c *call) record(run *idem.Run, response *Response) (err error) {
 			c.guard.engine.Logger().Warn("the response cannot be kept; retries will get result-not-stored", "method", c.method.name, "error", err)
 		}
 	}
-	return settle(run, outcome, failure.Code(), c.result)
+	if outcome == Unknown && run.Interrupted() != nil && !run.Retryable() { // the code is an echo of the cancellation, and the refusal says more
+		return run.Abandon(run.Interrupted())
+	}
+	return settle.Apply(run, settle.Outcome(outcome), c.result, failure.Code() == codes.OK)
 }

@@ -1,13 +1,12 @@
 package idemgrpc
 
 import (
-	"fmt"
 	"strings"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/idem/idem"
+	"github.com/idem/idem/internal/settle"
 )
 
 // Outcome is what a response means for its record.
@@ -17,15 +16,15 @@ const (
 	// ByCode releases on Unauthenticated, PermissionDenied, ResourceExhausted, and Unavailable with a
 	// RetryInfo. It leaves Canceled, DeadlineExceeded and any other Unavailable unknown, gives
 	// Unknown, Internal, DataLoss and Unimplemented to the failure policy, and stores the rest.
-	ByCode Outcome = iota
+	ByCode = Outcome(settle.Undecided)
 	// Store keeps the response and replays it.
-	Store
+	Store = Outcome(settle.Store)
 	// Release frees the key, because nothing happened.
-	Release
+	Release = Outcome(settle.Release)
 	// Unknown passes the response on, and leaves the record unknown.
-	Unknown
+	Unknown = Outcome(settle.Unknown)
 	// failed is a server error, which the failure policy stores or releases.
-	failed
+	failed = Outcome(settle.Failed)
 )
 
 // statusOf returns what gRPC sends for a handler's error, and nil for none.
@@ -59,26 +58,4 @@ func outcomeByCode(s *status.Status) Outcome {
 	default:
 		return failed
 	}
-}
-
-// settle returns a refusal if the caller must not get the response.
-func settle(run *idem.Run, outcome Outcome, code codes.Code, result []byte) error {
-	switch {
-	case run.Retryable():
-		run.Release()
-	case outcome == Store:
-		return run.Complete(result)
-	case outcome == failed:
-		return run.Fail(result)
-	case run.Interrupted() != nil: // the code may be an echo of the cancellation, which never frees the key
-		return run.Abandon(run.Interrupted())
-	case outcome == Unknown:
-		refusal := run.Abandon(fmt.Errorf("the response, with code %v, does not say whether the work happened", code))
-		if code == codes.OK && refusal.Code == idem.ErrRolledBack { // a success that has been undone
-			return refusal
-		}
-	default:
-		run.Release()
-	}
-	return nil
 }

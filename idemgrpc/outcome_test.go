@@ -284,3 +284,20 @@ func TestInSQLAConflictIsRedoneAndAnErrorUndone(t *testing.T) {
 		t.Errorf("there are %d payments, and the header is %v", payments, redone.header)
 	}
 }
+func TestMarkedErrorsMeanWhatTheyDoInDo(t *testing.T) {
+	var s *shop
+	s = newShop(t, idemgrpc.Options{}, func(context.Context, proto.Message) (proto.Message, error) {
+		failure := status.Error(codes.NotFound, "no such card")
+		if s.runs.Load() == 1 {
+			return nil, idem.Retryable(failure)
+		}
+		return nil, idem.Uncertain(failure)
+	})
+	for range 2 {
+		if err := s.pay("k").err; status.Code(err) != codes.NotFound {
+			t.Fatal(err)
+		}
+	}
+	s.pay("k").wantRefusal(codes.Unknown, idem.ErrOutcomeUnknown)
+	s.wantRuns(2)
+}

@@ -1,7 +1,6 @@
 package httpcore
 
 import (
-	"context"
 	"encoding/hex"
 	"errors"
 	"log/slog"
@@ -10,6 +9,7 @@ import (
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/fingerprint"
 	"github.com/idem/idem/internal/jwtauth"
+	"github.com/idem/idem/internal/settle"
 	"github.com/idem/idem/internal/webhook"
 )
 
@@ -30,17 +30,7 @@ const (
 )
 
 // Work is an [idem.Run], which may be under a lock, or a lock with no record.
-type Work interface {
-	Context() context.Context
-	Interrupted() error
-	Retryable() bool
-	Complete(result []byte) error
-	Fail(result []byte) error
-	Release()
-	Abandon(cause error) *idem.Error
-	Crash(cause error) *idem.Error
-	RolledBack() error
-}
+type Work = settle.Work
 
 // Exchange is the state of one protected request. It can be reused after Close.
 type Exchange struct {

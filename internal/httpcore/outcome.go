@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/idem/idem/internal/fingerprint"
+	"github.com/idem/idem/internal/settle"
 )
 
 // Response and Outcome are those of package idemhttp, which documents them.
@@ -19,23 +20,22 @@ type Response struct {
 }
 
 // Outcome is what a response means for its record.
-type Outcome int
+type Outcome = settle.Outcome
 
 // The outcomes.
 const (
-	ByStatus Outcome = iota
-	Store
-	Release
-	Unknown
-	// failed is a server error, which the failure policy stores or releases.
-	failed
+	ByStatus = settle.Undecided
+	Store    = settle.Store
+	Release  = settle.Release
+	Unknown  = settle.Unknown
+	failed   = settle.Failed
 )
 
 func (x *Exchange) outcome() (outcome Outcome) {
 	if judge := x.core.options.Outcome; judge != nil {
 		outcome = judge(x.response())
 	}
-	if outcome <= ByStatus || outcome > Unknown {
+	if !outcome.Decided() {
 		outcome = x.outcomeByStatus()
 	}
 	if x.core.options.Strategy == Webhook && (outcome == Store || outcome == failed) && !x.acknowledged() {
@@ -66,22 +66,10 @@ func (x *Exchange) outcomeByStatus() Outcome {
 }
 
 func (x *Exchange) apply(outcome Outcome, result []byte) error {
-	run := x.Run
-	switch {
-	case x.released || run.Retryable():
-		run.Release()
-	case outcome == Store:
-		return run.Complete(result)
-	case outcome == failed:
-		return run.Fail(result)
-	case outcome == Unknown:
-		_ = run.Abandon(fmt.Errorf("the response, with status %d, does not say whether the work happened", x.status)) // it is passed on
-	case run.Interrupted() != nil: // the status may be an echo of the cancellation, which never frees the key
-		return run.Abandon(run.Interrupted())
-	default:
-		run.Release()
+	if x.released && !x.Run.Retryable() { // which only work with a record can be
+		outcome = Release
 	}
-	return nil
+	return settle.Apply(x.Run, outcome, result, x.status/100 == 2)
 }
 
 // response gives the outcome function a body that it can read and keep.

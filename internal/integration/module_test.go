@@ -29,12 +29,14 @@ func TestImportsPointInward(t *testing.T) {
 		"./idemecho":          guard + `|^idem/idemecho$|^github.com/labstack/`,
 		"./idemgin":           guard + `|^idem/idemgin$|/gin-|/go-playground/|/mimetype|/go-urn|/go-isatty|/go-toml/|/ugorji/|^golang.org/x/|/protobuf/|/yaml`,
 		"./idemfiber":         guard + `|^idem/idemfiber$|/gofiber/|/valyala/|/mattn/|/uuid$|/msgp/|/fwd$|/go-brrr|^golang.org/x/`,
+		"./idemgrpc":          `^idem/(idemgrpc|keygen|internal/keysyntax)|^github.com/(google/uuid|gofrs/flock)$|^google.golang.org/|^golang.org/x/`,
+		"./idemmq":            `^idem/idemmq$`,
 		"./idemsql":           `^idem/(idemsql|internal/sqldriver)$`,
 		"./idemclient":        `^idem/(idemclient|keygen)$|^github.com/(google/uuid|gofrs/flock)$|^golang.org/x/sys/`,
 	} {
 		listed := output(t, command(t.Context(), root, "go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", pkg))
 		for dependency := range strings.FieldsSeq(strings.ReplaceAll(listed, module, "idem")) {
-			if !regexp.MustCompile(`^idem$|^idem/internal/(wire|budget|batch|fingerprint|rules|remote|sqlstore|dburl|deadline|lockqueue)$|^idem/lock$|` + allowed).MatchString(dependency) {
+			if !regexp.MustCompile(`^idem$|^idem/internal/(wire|budget|batch|fingerprint|rules|remote|sqlstore|dburl|deadline|lockqueue|marks|settle)$|^idem/lock$|` + allowed).MatchString(dependency) {
 				t.Errorf("%s links %s", pkg, dependency)
 			}
 		}
