@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/internal/marks"
 )
 
 // The first byte of a stored result.
@@ -51,7 +52,12 @@ func runWork[M any](run *idem.Run, message M, work Work[M]) (output []byte, err 
 	switch {
 	case !returned:
 		return nil, run.Crash(err)
+	case marks.IsUncertain(err):
+		return nil, run.Abandon(err)
 	case err != nil:
+		if marks.IsRetryable(err) {
+			idem.MarkRetryable(run.Context())
+		}
 		if refusal := run.Fail(append([]byte{resultFailed}, err.Error()...)); refusal != nil {
 			return nil, refusal
 		}

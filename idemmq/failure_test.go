@@ -47,7 +47,20 @@ func TestHandlerThatSaysItDidNothingIsNotAcknowledged(t *testing.T) {
 		c := r.consumer(options{Policy: idem.Policy{OnFailure: idem.Hold}})
 		c.wantRetry(m1, func(ctx context.Context) error { idem.MarkRetryable(ctx); return nil }, nil)
 		c.wantRetry(m1, func(ctx context.Context) error { idem.MarkRetryable(ctx); return errClosed }, errClosed)
+		c.wantRetry(m1, func(context.Context) error { return idem.Retryable(errClosed) }, errClosed)
 		c.wantRun(m1)
+	})
+}
+
+func TestUncertainWorkRunsAgainOnlyAfterItsTimeout(t *testing.T) {
+	inBubble(t, func(r rig) {
+		c := r.consumer(options{})
+		c.wantRetry(m1, func(context.Context) error { return idem.Uncertain(errClosed) }, errClosed)
+		c.wantRetry(m1, c.mustNotRun, idem.ErrOutcomeUnknown)
+		time.Sleep(61 * time.Second)
+		if attempt := c.wantRun(m1); attempt != 2 {
+			r.Errorf("the attempt is %d", attempt)
+		}
 	})
 }
 
