@@ -42,7 +42,7 @@ type chain struct {
 	next echo.HandlerFunc
 }
 
-func (ch *chain) Serve(w http.ResponseWriter, r *http.Request) bool {
+func (ch *chain) Serve(w http.ResponseWriter, r *http.Request) httpguard.Ending {
 	c := ch.c
 	defer c.SetResponse(c.Response())
 	defer c.SetRequest(c.Request())
@@ -51,10 +51,15 @@ func (ch *chain) Serve(w http.ResponseWriter, r *http.Request) bool {
 	inner.Status = http.StatusOK
 	c.SetResponse(inner)
 	c.SetRequest(r)
-	if err := ch.next(c); err != nil {
-		c.Echo().HTTPErrorHandler(c, err)
+	err := ch.next(c)
+	if err == nil {
+		return httpguard.Answered
 	}
-	return true
+	broken := inner.Committed && httpguard.MayBeBroken(inner.Status)
+	if c.Echo().HTTPErrorHandler(c, err); broken {
+		return httpguard.Broken
+	}
+	return httpguard.Answered
 }
 
 func (ch *chain) Describe(*http.Request) *http.Request { return Request(ch.c) }

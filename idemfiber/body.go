@@ -17,32 +17,42 @@ import (
 
 func (v *view) ReadBody(timeout time.Duration, spool httpcore.Filler) error {
 	request := v.c.Request()
+	header := &request.Header
+	isForm := len(header.MultipartFormBoundary()) > 0 && len(header.ContentEncoding()) == 0
 	if request.IsBodyStream() {
-		return v.readStream(timeout, spool)
+		// Middleware in front may have parsed a form from the stream.
+		if size, err := v.readStream(timeout, spool); size > 0 || !isForm {
+			v.streamed = err == nil
+			return err
+		}
+	} else if !isForm || v.c.App().Server().DisablePreParseMultipartForm {
+		return v.fill(spool, request.Body())
 	}
-	body, err := v.wholeBody()
+	form, err := request.MultipartForm()
+	if err != nil && !request.IsBodyStream() { // so the server has not parsed it
+		return v.fill(spool, request.Body())
+	}
+	var body []byte
+	if err == nil {
+		body, err = formBody(form, string(header.MultipartFormBoundary()))
+	}
 	if err != nil {
 		return &idem.Error{Code: idem.ErrBodyIncomplete, Err: err, Detail: "The request's form could not be read, and the request was not run."}
 	}
+	return v.fill(spool, body)
+}
+
+func (v *view) fill(spool httpcore.Filler, body []byte) error {
 	v.body.Reset(body)
-	_, err = spool.Fill(&v.body, int64(len(body)))
+	_, err := spool.Fill(&v.body, int64(len(body)))
 	return err
 }
 
-// wholeBody puts a multipart form together again, where the server has parsed it and dropped its bytes. Fiber's own way has no fixed order.
-func (v *view) wholeBody() ([]byte, error) {
-	request := v.c.Request()
-	header := &request.Header
-	if len(header.MultipartFormBoundary()) == 0 || len(header.ContentEncoding()) > 0 || v.c.App().Server().DisablePreParseMultipartForm {
-		return request.Body(), nil
-	}
-	form, err := request.MultipartForm()
-	if err != nil { // so it was not parsed
-		return request.Body(), nil //nolint:nilerr // it is compared as bytes
-	}
+// formBody puts a form together again, whose bytes were dropped when it was parsed. Fiber's own way has no fixed order.
+func formBody(form *multipart.Form, boundary string) (_ []byte, err error) {
 	var body bytes.Buffer
 	parts := multipart.NewWriter(&body)
-	if err := parts.SetBoundary(string(header.MultipartFormBoundary())); err != nil {
+	if err := parts.SetBoundary(boundary); err != nil {
 		return nil, err
 	}
 	for _, name := range slices.Sorted(maps.Keys(form.Value)) {
@@ -72,7 +82,7 @@ func writeFile(parts *multipart.Writer, file *multipart.FileHeader) error {
 	return err
 }
 
-func (v *view) readStream(timeout time.Duration, spool httpcore.Filler) error {
+func (v *view) readStream(timeout time.Duration, spool httpcore.Filler) (int64, error) {
 	request, conn := v.c.Request(), v.c.RequestCtx().Conn()
 	if conn != nil && v.c.App().Server().ReadTimeout <= 0 {
 		// These fail on a connection that is closed, which the read reports.
@@ -80,11 +90,11 @@ func (v *view) readStream(timeout time.Duration, spool httpcore.Filler) error {
 		defer conn.SetReadDeadline(time.Time{}) //nolint:errcheck // as above
 	}
 	declared := int64(max(request.Header.ContentLength(), -1))
-	_, err := spool.Fill(&wholeStream{request.BodyStream(), declared}, declared)
-	if v.streamed = err == nil; err != nil {
+	size, err := spool.Fill(&wholeStream{request.BodyStream(), declared}, declared)
+	if err != nil {
 		v.c.RequestCtx().SetConnectionClose() // the rest of the body is still to come
 	}
-	return err
+	return size, err
 }
 
 // wholeStream does not let a stream end cleanly before its declared length.
@@ -102,11 +112,9 @@ func (s *wholeStream) Read(p []byte) (int, error) {
 }
 
 // lendBody gives the handler the guard's copy of a body that came as a stream.
-func (v *view) lendBody(body fingerprint.Body) (takeBack func()) {
-	if !v.streamed {
-		return func() {}
+func (v *view) lendBody(body fingerprint.Body) {
+	if v.streamed {
+		v.lent = new(httpguard.LentBody).Lend(body)
+		v.c.Request().SetBodyStream(v.lent, int(body.Len()))
 	}
-	lent := new(httpguard.LentBody).Lend(body)
-	v.c.Request().SetBodyStream(lent, int(body.Len()))
-	return func() { _ = lent.Close() } // it cannot fail
 }

@@ -5,9 +5,12 @@
 package idemfiber
 
 import (
+	"crypto/tls"
 	"errors"
+	"net"
 	"net/http"
 	"sync"
+	"time"
 
 	"github.com/gofiber/fiber/v3"
 
@@ -54,6 +57,9 @@ func (call *call) release() {
 }
 
 func (call *call) end() {
+	if call.lent != nil {
+		_ = call.lent.Close() // it cannot fail
+	}
 	call.x.Close()
 	call.release()
 }
@@ -68,10 +74,13 @@ func (call *call) protect() error {
 	action, err := x.Begin()
 	switch action {
 	case httpcore.Pass:
-		defer call.lendBody(x.Body())()
+		call.lendBody(x.Body())
 		return c.Next()
 	case httpcore.Replay:
 		err = x.Replay(call.writer.start())
+		if call.writer.header["Trailer"] != nil { // a body of known length has none, so they go as headers
+			c.Response().Header.Del("Trailer")
+		}
 	case httpcore.Run:
 		if err = call.run(); errors.Is(err, errStreams) {
 			handedOver = true
@@ -98,7 +107,16 @@ var (
 
 // isTakenOver reports whether the response is out of reach. After Fiber's timeout the handler may still be writing to it.
 func isTakenOver(c fiber.Ctx) bool {
-	return c.RequestCtx().LastTimeoutErrorResponse() != nil || c.RequestCtx().Hijacked()
+	return c.IsAbandoned() || c.RequestCtx().Hijacked()
+}
+
+// isClosed finds out whether the handler has called Drop or End. The server sets its own deadline later.
+func isClosed(conn net.Conn) bool {
+	switch conn.(type) {
+	case *net.TCPConn, *net.UnixConn, *tls.Conn:
+		return errors.Is(conn.SetWriteDeadline(time.Time{}), net.ErrClosed)
+	}
+	return false
 }
 
 // run calls the handlers. A whole response stays where it is, and is only recorded.
@@ -111,12 +129,12 @@ func (call *call) run() (err error) {
 			err = x.Crashed(recover())
 		}
 	}()
-	defer call.lendBody(x.Body())()
+	call.lendBody(x.Body())
 	c.SetContext(x.Run.Context())
 	if err := c.Next(); err != nil && c.App().ErrorHandler(c, err) != nil {
 		_ = c.SendStatus(http.StatusInternalServerError) // as Fiber does; it cannot fail
 	}
-	if isTakenOver(c) {
+	if isTakenOver(c) || isClosed(c.RequestCtx().Conn()) {
 		settled = true
 		_ = x.Run.Abandon(errTakenOver) // Fiber answers
 		return errTakenOver

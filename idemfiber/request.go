@@ -23,6 +23,7 @@ type view struct {
 	shown *http.Request // to the user's functions
 
 	body     bytes.Reader
+	lent     *httpguard.LentBody
 	streamed bool // the request's body came as a stream, which has been read
 }
 

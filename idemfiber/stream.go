@@ -1,6 +1,7 @@
 package idemfiber
 
 import (
+	"context"
 	"errors"
 	"io"
 	"net"
@@ -23,16 +24,16 @@ func (call *call) stream() {
 	if size := source.Header.ContentLength(); size >= 0 {
 		w.header["Content-Length"] = []string{strconv.Itoa(size)}
 	}
-	flow := &flow{writer: w, conn: call.c.RequestCtx().Conn(), started: make(chan struct{})}
-	ended := make(chan struct{})
+	c, work, ended := call.c, x.Run.Context(), make(chan struct{})
+	flow := &flow{writer: w, work: work, conn: c.RequestCtx().Conn(), started: make(chan struct{})}
 	go func() {
 		defer close(ended)
 		defer call.end()
-		err := httpguard.Capture(x, flow, func(w http.ResponseWriter) {
-			w.WriteHeader(status)
-			if source.BodyWriteTo(flushing{w}) != nil {
-				panic(http.ErrAbortHandler)
+		err := httpguard.Capture(x, flow, func(w http.ResponseWriter) httpguard.Ending {
+			if w.WriteHeader(status); source.BodyWriteTo(flushing{w, work}) != nil {
+				panic(http.ErrAbortHandler) // whatever feeds the stream may still be at work
 			}
+			return httpguard.Answered
 		})
 		if err != nil && !errors.Is(err, httpcore.ErrCutOff) {
 			call.guard.Refuse(w, r, x.Refusal(err))
@@ -41,6 +42,9 @@ func (call *call) stream() {
 	}()
 	select {
 	case <-flow.started:
+		if isTakenOver(c) { // so nobody will read it
+			_ = flow.pipe.Close() // it cannot fail
+		}
 	case <-ended:
 	}
 }
@@ -54,10 +58,16 @@ func takeStream(response *fasthttp.Response) *fasthttp.Response {
 	return source
 }
 
-// flushing passes on each part as it comes, as the server would.
-type flushing struct{ w http.ResponseWriter }
+// flushing passes on each part as it comes, as the server would. A stream learns only from a failed write that it is to stop.
+type flushing struct {
+	w    http.ResponseWriter
+	work context.Context
+}
 
 func (f flushing) Write(part []byte) (int, error) {
+	if err := f.work.Err(); err != nil {
+		return 0, err
+	}
 	defer http.NewResponseController(f.w).Flush() //nolint:errcheck // the client has gone
 	return f.w.Write(part)
 }
@@ -65,7 +75,9 @@ func (f flushing) Write(part []byte) (int, error) {
 // flow is a writer whose body goes to the server through a pipe.
 type flow struct {
 	*writer
+	work    context.Context
 	conn    net.Conn
+	slow    *time.Timer
 	started chan struct{}
 	pipe    *io.PipeWriter
 }
@@ -79,6 +91,9 @@ func (f *flow) WriteHeader(status int) {
 	var body *io.PipeReader
 	body, f.pipe = io.Pipe()
 	f.response.SetBodyStream(body, size)
+	if f.work.Err() != nil { // it is settled, so no run timeout frees it from a client that does not read
+		f.slow = time.AfterFunc(httpguard.SlowClientTime, func() { _ = f.SetWriteDeadline(time.Now()) })
+	}
 	close(f.started)
 }
 
@@ -90,6 +105,9 @@ func (f *flow) SetWriteDeadline(time.Time) error { return f.pipe.CloseWithError(
 func (f *flow) end(err error) {
 	if f.pipe == nil {
 		return
+	}
+	if f.slow != nil {
+		f.slow.Stop()
 	}
 	if err != nil && f.conn != nil {
 		_ = f.conn.Close() // compression further out would end the body cleanly

@@ -48,22 +48,35 @@ type chain struct {
 	inner innerWriter
 }
 
-func (ch *chain) Serve(w http.ResponseWriter, r *http.Request) (answered bool) {
-	c, request, errors := ch.c, ch.c.Request, len(ch.c.Errors)
+func (ch *chain) Serve(w http.ResponseWriter, r *http.Request) httpguard.Ending {
+	c, request, inner, writtenBefore := ch.c, ch.c.Request, &ch.inner, ch.outer.Written()
 	defer func() { c.Writer, c.Request = ch.outer.ResponseWriter, request }()
-	ch.inner = innerWriter{w: w, ctx: r.Context(), status: ch.outer.Status()}
-	c.Writer, c.Request = &ch.inner, r
+	*inner = innerWriter{w: w, c: c, ctx: r.Context(), status: ch.outer.Status(), errors: len(c.Errors)}
+	c.Writer, c.Request = inner, r
 	c.Next()
-	switch inner := &ch.inner; {
-	case inner.Written():
-	case len(c.Errors) > errors:
-		ch.outer.WriteHeader(inner.status)
-		return false
+	failed := len(c.Errors) > inner.errors
+	switch {
+	case !inner.written && !writtenBefore && ch.outer.Written(): // as by HandleContext
+		return httpguard.Bypassed
+	case inner.written && failed && c.IsAborted() && httpguard.MayBeBroken(inner.status) && inner.Header().Get("Content-Type") != ginJSON:
+		return httpguard.Broken // as Gin leaves a render that has failed
+	case inner.written:
+	case failed && inner.noted && inner.status < http.StatusBadRequest && !c.IsAborted(): // an error that was only noted
+		inner.WriteHeaderNow()
+	case failed:
+		// If nobody answers it, it must not pass for a success.
+		if ch.outer.WriteHeader(inner.status); inner.status < http.StatusBadRequest {
+			ch.outer.WriteHeader(http.StatusInternalServerError)
+		}
+		return httpguard.Unanswered
 	case inner.noted || inner.status != http.StatusOK:
 		w.WriteHeader(inner.status)
 	}
-	return true
+	return httpguard.Answered
 }
+
+// ginJSON is the type of c.JSON, which writes all or nothing.
+const ginJSON = "application/json; charset=utf-8"
 
 func (ch *chain) Describe(*http.Request) *http.Request { return Request(ch.c) }
 

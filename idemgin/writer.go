@@ -16,7 +16,9 @@ import (
 // innerWriter gives the guard's writer Gin's manners: a status is only noted, until the first write.
 type innerWriter struct {
 	w              http.ResponseWriter
+	c              *gin.Context
 	ctx            context.Context
+	errors         int // how many c had at the latest write
 	status, size   int
 	noted, written bool
 }
@@ -42,7 +44,7 @@ func (w *innerWriter) WriteHeader(status int) {
 
 func (w *innerWriter) WriteHeaderNow() {
 	if !w.written {
-		w.written = true
+		w.written, w.errors = true, len(w.c.Errors)
 		w.w.WriteHeader(w.status)
 	}
 }
@@ -50,7 +52,7 @@ func (w *innerWriter) WriteHeaderNow() {
 func (w *innerWriter) Write(part []byte) (int, error) {
 	w.WriteHeaderNow()
 	n, err := w.w.Write(part)
-	w.size += n
+	w.size, w.errors = w.size+n, len(w.c.Errors)
 	return n, err
 }
 

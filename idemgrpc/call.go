@@ -103,7 +103,7 @@ func (c *call) serve(ctx context.Context, request any, handler grpc.UnaryHandler
 // run calls the handler and settles the record. After a refusal the caller must not get the response.
 func (c *call) run(run *idem.Run, request any, handler grpc.UnaryHandler) (reply any, response Response, refusal error) {
 	// It is never reused, since a handler's goroutine could outlive the call.
-	held, settled := &recorder{method: c.method.name}, false
+	held, settled := &recorder{method: c.method.name, key: c.request.Key}, false
 	defer func() {
 		if !settled { // the cause is nil when the goroutine is exiting
 			c.guard.engine.Logger().Error("the handler panicked", "method", c.method.name, "panic", fmt.Sprint(recover()), "stack", string(debug.Stack()))

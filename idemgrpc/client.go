@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemgrpc/internal/protosum"
@@ -31,7 +32,7 @@ type ClientOptions struct {
 // Put it in front of any interceptor that does, or each attempt gets a new key and runs again.
 //
 // A key in the outgoing metadata or in the key field stays. The exception is the key of the call being served,
-// which comes along when a handler forwards its metadata: that is replaced by a hash of it, the method and the request.
+// which comes along when a handler forwards its metadata or its request: that is replaced by a hash of it, the method and the request.
 func UnaryClientInterceptor(options ClientOptions) (grpc.UnaryClientInterceptor, error) {
 	places, err := newKeyPlaces(options.KeyMetadata, options.KeyField)
 	if err != nil {
@@ -42,7 +43,13 @@ func UnaryClientInterceptor(options ClientOptions) (grpc.UnaryClientInterceptor,
 		c.newKey = keygen.UUID
 	}
 	return func(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, invoke grpc.UnaryInvoker, callOptions ...grpc.CallOption) error {
-		ctx, err := c.keyed(ctx, method, asMessage(request))
+		own, err := c.withOwnField(ctx, method, asMessage(request))
+		if own != nil {
+			request = own
+		}
+		if err == nil {
+			ctx, err = c.keyed(ctx, method, asMessage(request))
+		}
 		if refusal, ok := errors.AsType[*idem.Error](err); ok {
 			return refusalStatus(refusal).Err()
 		} else if err != nil {
@@ -56,6 +63,23 @@ type client struct {
 	places  keyPlaces
 	methods methods
 	newKey  func() string
+}
+
+// withOwnField returns a copy of a request whose key field is that of the protected call being served, with a key derived
+// from that. The next service may see one caller where this one has many, whose keys would meet there.
+func (c *client) withOwnField(ctx context.Context, method string, request proto.Message) (proto.Message, error) {
+	served, protected := grpc.ServerTransportStreamFromContext(ctx).(*recorder)
+	text, inField := c.places.inField(request)
+	if key, _ := keysyntax.Parse([]string{text}); !protected || !inField || key != served.key || c.methods.find(method).passes {
+		return nil, nil
+	}
+	key, err := deriveKey(ctx, text, method, request)
+	if err != nil {
+		return nil, err
+	}
+	own := proto.Clone(request)
+	own.ProtoReflect().Set(own.ProtoReflect().Descriptor().Fields().ByName(c.places.field), protoreflect.ValueOfString(key))
+	return own, nil
 }
 
 // keyed returns a context for this call alone.

@@ -105,3 +105,20 @@ func TestABlankKeyIsNeverSent(t *testing.T) {
 		t.Errorf("got %v, %v", a.err, a.trailer)
 	}
 }
+
+func TestAForwardedKeyFieldKeepsScopesApart(t *testing.T) {
+	keys := make(chan string, 2)
+	s := newShop(t, idemgrpc.Options{Scope: user}, func(ctx context.Context, request proto.Message) (proto.Message, error) {
+		before := proto.Clone(request)
+		if keys <- sentKey(ctx, order, request); !proto.Equal(before, request) {
+			t.Error("the handler's request was changed")
+		}
+		return nil, status.Error(codes.NotFound, "no such order")
+	})
+	for _, name := range []string{"ann", "bob"} {
+		s.invoke(t.Context(), order, &errdetails.RequestInfo{RequestId: "order-7"}, "user", name)
+	}
+	if ann, bob := <-keys, <-keys; ann == bob || ann == "order-7" {
+		t.Errorf("the keys are %q and %q", ann, bob)
+	}
+}

@@ -18,7 +18,7 @@ const releaseMetadata = "idempotency-release"
 // recorder holds a handler's metadata back until the outcome is stored. The real stream
 // would refuse it once the caller has gone, and a header that has left ends a client's retries.
 type recorder struct {
-	method string
+	method, key string
 
 	mu              sync.Mutex
 	header, trailer metadata.MD

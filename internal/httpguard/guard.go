@@ -23,21 +23,37 @@ type Guard struct {
 
 // Chain is what comes after the guard.
 type Chain interface {
-	// Serve reports false for an error that it has left to middleware further out to answer.
-	Serve(w http.ResponseWriter, r *http.Request) (answered bool)
+	Serve(w http.ResponseWriter, r *http.Request) Ending
 	// Describe returns r as the user's functions and the path: sources are to see it.
 	Describe(r *http.Request) *http.Request
 	// Repeatable says that Serve can be called again.
 	Repeatable() bool
 }
 
+// Ending is how the handlers have left their response.
+type Ending int
+
+const (
+	// Answered is a whole response.
+	Answered Ending = iota
+	// Unanswered is an error, which middleware further out is to answer.
+	Unanswered
+	// Broken is a body that failed half way.
+	Broken
+	// Bypassed is a response that was written past the guard.
+	Bypassed
+)
+
+// MayBeBroken reports whether a response with this status is a success that has a body, which an error can cut short.
+func MayBeBroken(status int) bool { return status/100 == 2 && httpcore.BodyAllowed(status) }
+
 // Handler is the Chain of plain net/http.
 type Handler struct{ http.Handler }
 
 // Serve implements [Chain].
-func (h Handler) Serve(w http.ResponseWriter, r *http.Request) bool {
+func (h Handler) Serve(w http.ResponseWriter, r *http.Request) Ending {
 	h.ServeHTTP(w, r)
-	return true
+	return Answered
 }
 
 // Describe implements [Chain].

@@ -191,16 +191,16 @@ func trailersOf(header http.Header, frozen []httpcore.Field) (trailers []httpcor
 	return trailers
 }
 
-// slowClientTime is how long a client may take over a large response, which
+// SlowClientTime is how long a client may take over a large response, which
 // counts against the buffer budget until it has been sent.
-const slowClientTime = 2 * time.Minute
+const SlowClientTime = 2 * time.Minute
 
 func limitSlowClient(w http.ResponseWriter, r *http.Request, size int) {
 	if size <= 16<<10 {
 		return
 	}
 	if server := serverOf(r); server != nil && server.WriteTimeout <= 0 {
-		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(slowClientTime)) // not every writer has one
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(SlowClientTime)) // not every writer has one
 	}
 }
 

@@ -17,24 +17,21 @@ func run(x *httpcore.Exchange, w http.ResponseWriter, r *http.Request, next Chai
 		recorder recorder
 	}{recorder: recorder{w: w, x: x}}
 	x.Outer = httpcore.Snapshot(x.Outer, w.Header())
-	return call.recorder.capture(r, next.Repeatable(), func() bool {
+	return call.recorder.capture(r, next.Repeatable(), func() Ending {
 		defer call.held.end(r)
 		return next.Serve(&call.recorder, call.held.start(x.Run.Context(), r, x.Body()))
 	})
 }
 
 // Capture is for an adapter whose handler has left a body to be streamed. x.Outer must be set. The result is that of capture.
-func Capture(x *httpcore.Exchange, w http.ResponseWriter, write func(http.ResponseWriter)) error {
+func Capture(x *httpcore.Exchange, w http.ResponseWriter, write func(http.ResponseWriter) Ending) error {
 	rec := &recorder{w: w, x: x}
-	return rec.capture(new(http.Request), false, func() bool {
-		write(rec)
-		return true
-	})
+	return rec.capture(new(http.Request), false, func() Ending { return write(rec) })
 }
 
 // capture has serve write the response, and settles the record. It returns a refusal to answer
 // with, or ErrCutOff, in place of a response that must not be finished.
-func (rec *recorder) capture(r *http.Request, repeatable bool, serve func() (answered bool)) (err error) {
+func (rec *recorder) capture(r *http.Request, repeatable bool, serve func() Ending) (err error) {
 	x, settled := rec.x, false
 	defer func() {
 		if !settled {
@@ -42,23 +39,28 @@ func (rec *recorder) capture(r *http.Request, repeatable bool, serve func() (ans
 			err = x.Crashed(recover())
 		}
 		switch {
-		case err == nil:
+		case err == nil || errors.Is(err, httpcore.ErrCutOff):
 		case rec.stream != nil:
 			err = httpcore.ErrCutOff
 		default:
 			restore(rec.w.Header(), x.Outer)
 		}
 	}()
-	answered := serve()
+	ending := serve()
 	var trailers []httpcore.Field
-	if rec.detach(); answered {
+	switch rec.detach(); ending {
+	case Answered:
 		trailers, err = rec.settle(x)
-	} else {
+	case Unanswered:
 		err = x.SettleUnseen(rec.w.Header())
+	case Broken:
+		err = x.Run.Crash(errors.New("the response was cut off"))
+	case Bypassed:
+		_, err = x.Run.Crash(errors.New("the response was written past the guard")), httpcore.ErrCutOff
 	}
 	if settled = true; repeatable && rec.stream == nil && x.Conflicted() {
 		return errAgain
-	} else if x.DropBody(); err == nil && answered {
+	} else if x.DropBody(); err == nil && ending == Answered {
 		rec.finish(x, r, trailers)
 	}
 	return err

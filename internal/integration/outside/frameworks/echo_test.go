@@ -2,6 +2,7 @@ package frameworks_test
 
 import (
 	"crypto/rand"
+	"errors"
 	"log/slog"
 	"net/http"
 	"testing"
@@ -10,7 +11,9 @@ import (
 	"github.com/labstack/echo/v5/middleware"
 
 	"github.com/idem/idem/idemecho"
+	"github.com/idem/idem/idemhttp"
 	"github.com/idem/idem/internal/adaptertest"
+	"github.com/idem/idem/internal/testkit"
 )
 
 type echoCall struct {
@@ -57,4 +60,16 @@ func TestEcho(t *testing.T) {
 		}, route...)
 		return listen(t, e)
 	}})
+}
+
+func TestEchoErrorAfterASuccessHasBegunIsACutOff(t *testing.T) {
+	guard, _ := newGuard(t, idemhttp.Options{})
+	e := echo.New()
+	e.Use(idemecho.Middleware(guard))
+	e.POST("/half", func(c *echo.Context) error { return c.Stream(http.StatusOK, "text/plain", halfABody()) })
+	e.POST("/logged", func(c *echo.Context) error { return errors.Join(c.String(http.StatusNotFound, rand.Text()), errNoItem) })
+	url := listen(t, e)
+	testkit.Post(t, url+"/half", "a", "").WantRefusal(t, 502, "outcome-unknown", false)
+	first := testkit.Post(t, url+"/logged", "b", "").WantFresh(t, 404)
+	testkit.Post(t, url+"/logged", "b", "").WantReplayOf(t, first)
 }

@@ -1,6 +1,7 @@
 package frameworks_test
 
 import (
+	"bufio"
 	"context"
 	"crypto/rand"
 	"fmt"
@@ -19,6 +20,7 @@ import (
 	"github.com/gofiber/fiber/v3/middleware/requestid"
 	"github.com/gofiber/fiber/v3/middleware/timeout"
 
+	"github.com/idem/idem"
 	"github.com/idem/idem/idemfiber"
 	"github.com/idem/idem/idemhttp"
 	"github.com/idem/idem/internal/adaptertest"
@@ -125,5 +127,69 @@ func TestFiberTakesHeadersInAnyCaseAndNoCutOffStream(t *testing.T) {
 		if answer := send(step.headers, 100_000, step.sent); !strings.Contains(answer, step.want) {
 			t.Errorf("want %s, got %s", step.want, answer)
 		}
+	}
+}
+
+func TestFiberHandlerThatClosesTheConnectionStoresNothing(t *testing.T) {
+	guard, _ := newGuard(t, idemhttp.Options{})
+	router := fiber.New()
+	router.Use(idemfiber.Middleware(guard))
+	router.Post("/drop", func(c fiber.Ctx) error { return c.Drop() })
+	router.Post("/end", func(c fiber.Ctx) error { return c.End() })
+	url := listenFiber(t, router)
+	for _, path := range []string{"/drop", "/end"} {
+		testkit.Post(t, url+path, path, "")
+		testkit.Post(t, url+path, path, "").WantRefusal(t, 500, "outcome-unknown", false)
+	}
+}
+
+func TestFiberStreamsEnd(t *testing.T) {
+	guard, _ := newGuard(t, idemhttp.Options{Policy: idem.Policy{Timeout: time.Second}, Buffers: idemhttp.Buffers{MaxMemoryBytes: 100 << 10}})
+	router, stopped, proceed := fiber.New(), make(chan struct{}), make(chan struct{})
+	router.Post("/events", idemfiber.Middleware(guard), func(c fiber.Ctx) error {
+		c.Set("Content-Type", "text/event-stream")
+		return c.SendStreamWriter(func(w *bufio.Writer) {
+			for ; w.Flush() == nil; time.Sleep(time.Millisecond) {
+				fmt.Fprintln(w, "data: 1")
+			}
+			close(stopped)
+		})
+	})
+	router.Post("/late", timeout.New(func(c fiber.Ctx) error { return c.Next() }, timeout.Config{Timeout: 50 * time.Millisecond}), idemfiber.Middleware(guard), func(c fiber.Ctx) error {
+		return c.SendStreamWriter(func(w *bufio.Writer) {
+			<-proceed
+			fmt.Fprint(w, strings.Repeat("x", 200<<10))
+		})
+	})
+	router.Post("/small", idemfiber.Middleware(guard), func(fiber.Ctx) error { return nil })
+	url := listenFiber(t, router)
+	if answer := testkit.Post(t, url+"/events", "a", ""); answer.Err == nil {
+		t.Error("an endless stream was finished cleanly")
+	}
+	<-stopped
+	testkit.Post(t, url+"/late", "b", "").WantFresh(t, 503)
+	close(proceed)
+	testkit.Eventually(t, "the stream's buffer to be freed", func() bool { return testkit.Post(t, url+"/late", "b", "").Code() != "in-progress" })
+	testkit.Eventually(t, "room for another request", func() bool { return testkit.Post(t, url+"/small", rand.Text(), "").Status == 200 })
+}
+
+func TestFiberStreamedRequestReachesTheHandlerHoweverItIsRead(t *testing.T) {
+	guard, _ := newGuard(t, idemhttp.Options{})
+	router := fiber.New(fiber.Config{StreamRequestBody: true})
+	router.Post("/form", func(c fiber.Ctx) error { c.FormValue("csrf"); return c.Next() }, idemfiber.Middleware(guard), func(c fiber.Ctx) error {
+		return c.SendString(c.FormValue("amount"))
+	})
+	router.Post("/echo", idemfiber.Middleware(guard), func(c fiber.Ctx) error { return c.SendStream(c.Request().BodyStream()) })
+	url := listenFiber(t, router)
+	chunked := func(path, amount string) testkit.Answer {
+		body := "--b\r\nContent-Disposition: form-data; name=amount\r\n\r\n" + amount + "\r\n--b--\r\n"
+		r := testkit.NewRequest(t.Context(), "POST", url+path, body, "Idempotency-Key: "+path, "Content-Type: multipart/form-data; boundary=b")
+		r.ContentLength = -1
+		return testkit.Send(testkit.Client(), r)
+	}
+	for _, path := range []string{"/form", "/echo"} {
+		first := chunked(path, "500").WantFresh(t, 200).WantText(t, "500")
+		chunked(path, "500").WantReplayOf(t, first)
+		chunked(path, "900").WantRefusal(t, 422, "key-reused", false)
 	}
 }

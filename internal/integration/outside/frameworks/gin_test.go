@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -105,4 +106,34 @@ func TestGinBodyThatMiddlewareHasBoundIsStillCompared(t *testing.T) {
 	testkit.Post(t, url, "k", `{"amount":2}`).WantRefusal(t, 422, "key-reused", false)
 	missing := testkit.Post(t, url+"/missing", "other", "{}").WantFresh(t, 404)
 	testkit.Post(t, url+"/missing", "other", "{}").WantReplayOf(t, missing)
+}
+
+type failingReader struct{}
+
+func (failingReader) Read([]byte) (int, error) { return 0, io.ErrUnexpectedEOF }
+
+func halfABody() io.Reader { return io.MultiReader(strings.NewReader("half"), failingReader{}) }
+
+func TestGinsWaysToEnd(t *testing.T) {
+	guard, _ := newGuard(t, idemhttp.Options{})
+	router := gin.New()
+	router.Use(gin.RecoveryWithWriter(io.Discard), idemgin.Middleware(guard))
+	router.POST("/declined", func(c *gin.Context) { c.String(http.StatusPaymentRequired, "declined") })
+	url := listen(t, router)
+	for name, way := range map[string]struct {
+		handle       gin.HandlerFunc
+		first, again int // a first of 0 is a broken connection
+	}{
+		"noted":     {func(c *gin.Context) { _ = c.Error(errNoItem); c.Status(204) }, 204, 204},
+		"coded":     {func(c *gin.Context) { c.AbortWithStatusJSON(200, "code 7"); _ = c.Error(errNoItem) }, 200, 200},
+		"unseen":    {func(c *gin.Context) { _ = c.Error(errNoItem) }, 500, 410},
+		"no-source": {func(c *gin.Context) { c.DataFromReader(200, -1, "text/plain", failingReader{}, nil) }, 500, 410},
+		"half":      {func(c *gin.Context) { c.DataFromReader(200, -1, "text/plain", halfABody(), nil) }, 502, 500},
+		"rerouted":  {func(c *gin.Context) { c.Request.URL.Path = "/declined"; router.HandleContext(c) }, 0, 500},
+	} {
+		router.POST("/"+name, way.handle)
+		if first, again := testkit.Post(t, url+"/"+name, name, ""), testkit.Post(t, url+"/"+name, name, ""); first.Status != way.first || again.Status != way.again {
+			t.Errorf("%s got %+v, and then %+v", name, first, again)
+		}
+	}
 }
