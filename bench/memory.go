@@ -16,29 +16,26 @@ func memoryRows() []row {
 		return l
 	}
 	// The peer's time swings with its collections, so this row takes more rounds.
-	firstRow := overheadRow("memory/first", 1.3, first)
+	firstRow := overheadRow("memory/first", 1.3, first, inNetHTTP)
 	firstRow.rounds = 7
 	return []row{
 		firstRow,
-		overheadRow("memory/replay", 2, replay),
-		overheadRow("empty/memory/replay", 0, empty),
-		overheadRow("late/memory/replay", 0, late),
-		overheadRow("one-caller/memory/first", 0.9, alone(first)),
-		overheadRow("one-caller/memory/replay", 0.9, alone(replay)),
+		overheadRow("memory/replay", 2, replay, inNetHTTP),
+		overheadRow("empty/memory/replay", 0, empty, inNetHTTP),
+		overheadRow("late/memory/replay", 0, late, inNetHTTP),
+		overheadRow("one-caller/memory/first", 0.9, alone(first), inNetHTTP),
+		overheadRow("one-caller/memory/replay", 0.9, alone(replay), inNetHTTP),
 	}
 }
 
 // overheadRow compares what each middleware adds to its own framework's bare handler.
-func overheadRow(name string, target float64, l load) row {
-	overhead := func(bare, guarded func() side) func() float64 {
-		return func() float64 {
-			bareTime := 1e9 / l.rate(bare())
-			return 1e9/l.rate(guarded()) - bareTime
-		}
-	}
+func overheadRow(name string, target float64, l load, in framework) row {
 	return row{
 		name: name, unit: "ns/op", lowerWins: true, target: target,
-		idem: isolated(name+" idem", overhead(bareHTTP, func() side { return guardedHTTP(openStore("memory:")) })),
-		peer: isolated(name+" peer", overhead(func() side { return fiberSide() }, guardedFiber)),
+		idem: isolated(name+" idem", func() float64 { return in.overhead(l) }),
+		peer: isolated(name+" peer", func() float64 {
+			bareTime := 1e9 / l.rate(fiberSide())
+			return 1e9/l.rate(guardedFiber()) - bareTime
+		}),
 	}
 }
