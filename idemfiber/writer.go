@@ -76,21 +76,32 @@ func (w *writer) Header() http.Header { return w.header }
 func (w *writer) WriteHeader(status int) {
 	w.sent = true
 	w.response.SetStatusCode(status)
-	w.response.ResetBody()
+	w.response.SetBody(nil)
 	target := &w.response.Header
 	for _, field := range w.before {
-		if slices.Equal(w.header[field.Name], field.Values) {
+		if values := w.header[field.Name]; slices.Equal(values, field.Values) {
 			delete(w.header, field.Name)
-		} else {
+		} else if field.Name != contentType || len(values) == 0 {
 			target.Del(field.Name)
 		}
 	}
 	for name, values := range w.header {
 		for _, value := range values {
-			target.Add(name, value)
+			switch name {
+			case contentType:
+				target.SetContentType(value)
+			case httpcore.ReplayedHeader: // which spares fasthttp a look at its spelling
+				target.SetCanonical(replayedHeader, []byte(value))
+			default:
+				target.Add(name, value)
+			}
 		}
 	}
 }
+
+const contentType = "Content-Type"
+
+var replayedHeader = []byte(httpcore.ReplayedHeader)
 
 func (w *writer) Write(part []byte) (int, error) {
 	if !w.sent {
