@@ -1,0 +1,59 @@
+package check
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+)
+
+// response is a reply made ready for comparing. Its summary and replayHeader are printable.
+type response struct {
+	status       int // 0 when there was none
+	accepted     bool
+	members      map[string]member
+	replayHeader string // the header that declares a replay, if any
+	summary      string
+	work         time.Duration
+}
+
+var (
+	replayHeaderName = regexp.MustCompile(`(?i)replay|idempoten\w*-(cache|status|hit|result|duplicate)|^repeatability-result$`)
+	replayValue      = regexp.MustCompile(`(?i)^(true|\?1|1|yes|hit|cached|replay|replayed|duplicate)$`)
+
+	// How products refuse a key that is in use or was used for another request.
+	keyRefusals = []int{http.StatusBadRequest, http.StatusConflict, http.StatusPreconditionFailed, http.StatusUnprocessableEntity, http.StatusLocked, http.StatusTooEarly}
+)
+
+func (c *Checker) interpret(got reply, key string) response {
+	if got.err != nil {
+		return response{summary: "no response (" + c.secrets.printable(got.err.Error()) + ")"}
+	}
+	r := response{status: got.status, work: got.work, summary: strings.TrimSpace(fmt.Sprint(got.status, " ", http.StatusText(got.status)))}
+	location, err := url.Parse(got.header.Get("Location"))
+	local := err == nil && (location.Host == "" || location.Host == c.endpoint.url.Host)
+	// A form's handler answers with a redirect to what it made.
+	r.accepted = got.status/100 == 2 || local && (got.status == http.StatusFound || got.status == http.StatusSeeOther)
+	for _, name := range slices.Sorted(maps.Keys(got.header)) {
+		if value := got.header.Get(name); replayHeaderName.MatchString(name) && replayValue.MatchString(value) {
+			r.replayHeader = c.secrets.printable(name + ": " + value)
+		}
+	}
+	switch {
+	case r.accepted:
+		r.members = c.members(got, key)
+	case got.status/100 == 3:
+		r.summary += ", a redirect that was not followed"
+	case len(got.body) > 0:
+		r.summary += " (" + c.secrets.printable(errorText(got.body)) + ")"
+	}
+	return r
+}
+
+func (r response) refused() bool { return slices.Contains(keyRefusals, r.status) }
+
+func (r response) replayed() bool { return r.replayHeader != "" }
