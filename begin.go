@@ -36,6 +36,8 @@ type Request struct {
 	Recover RecoverFunc[[]byte]
 	// IfNew, if set, is the refusal for an operation that has no record: only a repeat is served.
 	IfNew *Error
+
+	visit *visit
 }
 
 // ErrNested is the cause of the in-progress refusal that work gets when it
@@ -48,7 +50,10 @@ var ErrNested = errors.New("idem: the call is nested inside the work for the sam
 // that Run. With a nil Run and a nil error, the Record is done and its Result is
 // the answer. An error is a refusal ([*Error]), an invalid policy, or the error
 // of ctx. Only waiting is cut short by ctx: it lends the Run its values alone.
-func (e *Engine) Begin(ctx context.Context, req *Request) (*Run, Record, error) {
+func (e *Engine) Begin(ctx context.Context, req *Request) (run *Run, _ Record, err error) {
+	if req.visit != nil {
+		defer func() { req.visit.decided(run, err) }()
+	}
 	if strings.TrimSpace(req.Key) == "" {
 		return nil, Record{}, &Error{Code: ErrKeyMissing, Detail: "The key is empty. Give each operation a key of its own, and use it on every retry."}
 	}
@@ -65,8 +70,10 @@ func (e *Engine) Begin(ctx context.Context, req *Request) (*Run, Record, error) 
 	a := arrival{engine: e, ctx: ctx, req: req, lane: lane, meta: &space.meta}
 	a.id = Identity{e.namespace, req.Strategy, req.Op, req.Scope, req.Key}.ID()
 	a.policy = req.Policy.or(e.policy)
-	run, err := a.decide()
-	if run != nil || err != nil {
+	if req.visit != nil {
+		req.visit.ID = a.id
+	}
+	if run, err = a.decide(); run != nil || err != nil {
 		return run, Record{}, err
 	}
 	return nil, a.record, nil
@@ -92,6 +99,9 @@ func (a *arrival) decide() (run *Run, err error) {
 		if a.record.State == Absent {
 			run, err = a.faceAbsent()
 			continue
+		}
+		if a.req.visit != nil {
+			a.req.visit.Earlier = a.record
 		}
 		if a.record.State == Running && a.nested() {
 			return nil, errNested()
@@ -156,7 +166,9 @@ func (a *arrival) claim(replace Owner, attempt int) (*Run, error) {
 	}
 	sent := e.now()
 	doubtful, err := e.bookkeeping.Retry(deadline.FewTries, isDefinite, func(ctx context.Context) (err error) {
+		start := e.startCall()
 		a.record, err = e.store.Claim(ctx, claim)
+		e.endCall("claim", start, err)
 		return err
 	})
 	won := err == nil && a.record.Owner == claim.Owner

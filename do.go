@@ -66,6 +66,8 @@ func do[T any](ctx context.Context, engine *Engine, req *Request, work func(cont
 	if err := cmp.Or(checkStorable[T](), ctx.Err()); err != nil {
 		return value, err
 	}
+	ctx = engine.Arrive(ctx, req, req.Op)
+	defer engine.Leave(req, "")
 	for redo := (Redo{}); ; {
 		run, record, err := engine.Begin(ctx, req)
 		switch {

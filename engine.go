@@ -42,6 +42,9 @@ type Engine struct {
 	waiters     budget.Budget
 	pending     budget.Budget
 
+	pendingWrites atomic.Int64
+	observers     atomic.Pointer[[]Observer]
+
 	bookkeeping deadline.Shared
 	quickTry    deadline.Shared
 	storeLogged atomic.Int64
@@ -100,6 +103,15 @@ func (e *Engine) Logger() *slog.Logger { return e.log }
 
 // Policy returns what a zero Policy means on this engine.
 func (e *Engine) Policy() Policy { return e.policy }
+
+// Store returns the store that the engine was made with, and nil for one on a [Ledger].
+func (e *Engine) Store() Store { return e.store }
+
+// Namespace returns that of the engine's options.
+func (e *Engine) Namespace() string { return e.namespace }
+
+// Instance returns the name of this process in its records.
+func (e *Engine) Instance() string { return e.instance }
 
 // Ready returns nil if the engine takes new work and its store answers.
 func (e *Engine) Ready(ctx context.Context) error {

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -107,8 +108,12 @@ func (e *Engine) appendMeta(dst []byte, req *Request, id ID, attempt int, timeou
 	dst = wire.Append(dst, note(req.Method))
 	dst = wire.Append(dst, note(req.Path))
 	dst = wire.Append(dst, e.instance)
-	dst = wire.AppendUint(dst, uint64(len(req.Labels)))
-	for _, label := range req.Labels {
+	labels := req.Labels
+	if req.visit != nil && req.visit.labels != nil {
+		labels = slices.Concat(labels, req.visit.labels)
+	}
+	dst = wire.AppendUint(dst, uint64(len(labels)))
+	for _, label := range labels {
 		dst = wire.Append(wire.Append(dst, note(label.Name)), note(label.Value))
 	}
 	return dst

@@ -94,7 +94,9 @@ func (r *renewer) renew(ctx context.Context, runs []*Run) {
 	ctx, cancel := context.WithTimeout(ctx, min(deadline.CallTime, shortest/3))
 	defer cancel()
 	sent := e.now()
+	start := e.startCall()
 	lostLeases, err := e.store.Renew(ctx, leases)
+	e.endCall("renew", start, err)
 	if err != nil {
 		_ = e.storeFailed(err) // logged; the next tick tries again
 		return

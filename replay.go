@@ -1,5 +1,7 @@
 package idem
 
+import "bytes"
+
 // Receipt names one version of a record: the outcome of one claim.
 type Receipt struct {
 	ID    ID
@@ -9,7 +11,28 @@ type Receipt struct {
 // Replay is a short cut for an adapter that recognises a request which
 // [Engine.Begin] has already matched with this receipt. It costs one read and
 // checks nothing again. If it reports false, the adapter must call Begin.
-func (e *Engine) Replay(receipt *Receipt) (result []byte, done bool) {
+func (e *Engine) Replay(req *Request, receipt *Receipt) (result []byte, done bool) {
+	start := e.startCall()
 	record, err := e.records.Get(e.quickTry.Context(), receipt.ID)
-	return record.Result, err == nil && record.State == Done && record.Owner == receipt.Owner
+	e.endCall("get", start, err)
+	done = err == nil && record.State == Done && record.Owner == receipt.Owner
+	if v := req.visit; done && v != nil {
+		v.Outcome, v.ID, v.Earlier = Replayed, receipt.ID, record
+	}
+	return record.Result, done
+}
+
+// State tells a caller what has become of its own operation, and runs nothing. Of the request only the identity
+// and the credentials count. Another caller's record is Absent.
+func (e *Engine) State(req *Request) (State, error) {
+	id := Identity{e.namespace, req.Strategy, req.Op, req.Scope, req.Key}.ID()
+	record, err := e.get(id)
+	if err != nil || record.State == Absent {
+		return Absent, err
+	}
+	if _, caller, _, err := splitMeta(record.Meta); err != nil || !bytes.Equal(caller, appendCaller(nil, req, id)) {
+		return Absent, err
+	}
+	info, err := record.Info()
+	return info.State, err
 }

@@ -42,6 +42,7 @@ type Run struct {
 	stepped     atomic.Bool
 	rerun       bool
 	doubtful    bool // a copy of its claim may still reach the store
+	inDoubt     bool // it was settled without an answer that retries will get
 
 	// Guarded by the lane.
 	leaseOver bool
@@ -191,6 +192,7 @@ func (r *Run) settle(finish Finish) error {
 	if r.inTransaction() {
 		return r.endTransaction(finish)
 	}
+	r.inDoubt = finish.State == Unknown
 	_, err := r.engine.bookkeeping.Retry(deadline.ManyTries, isDefinite, func(ctx context.Context) error { return r.write(ctx, finish) })
 	switch {
 	case err == nil:
@@ -198,7 +200,9 @@ func (r *Run) settle(finish Finish) error {
 		return nil
 	case errors.Is(err, ErrNotOwner):
 		defer r.retire()
-		return r.displaced(finish)
+		err = r.displaced(finish)
+		r.inDoubt = r.inDoubt || err != nil
+		return err
 	}
 	r.report("the store did not take the outcome; retrying in the background", err)
 	r.writeLater(finish)
@@ -207,7 +211,9 @@ func (r *Run) settle(finish Finish) error {
 
 func (r *Run) write(ctx context.Context, finish Finish) error {
 	finish.ID, finish.Owner = r.lease.ID, r.lease.Owner
+	start := r.engine.startCall()
 	err := r.engine.store.Finish(ctx, finish)
+	r.engine.endCall("finish", start, err)
 	if err != nil && finish.State == Done && errors.Is(err, ErrTooLarge) {
 		// Trying again cannot help. The work is done, so nothing may take it over while it is kept.
 		r.report("the store cannot hold the result; retries will get outcome-unknown", err)
@@ -239,8 +245,10 @@ func (r *Run) writeLater(finish Finish) {
 	finish.Result = bytes.Clone(finish.Result)
 	size := int64(len(finish.Result)) + pendingOverhead
 	e.pending.Add(size)
+	e.pendingWrites.Add(1)
 	go func() {
 		defer r.retire()
+		defer e.pendingWrites.Add(-1)
 		defer e.pending.Add(-size)
 		deadline.Persist(e.stopped, func() bool {
 			err := r.write(e.bookkeeping.Context(), finish)

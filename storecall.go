@@ -18,7 +18,9 @@ func isDefinite(err error) bool {
 
 func (e *Engine) get(id ID) (record Record, err error) {
 	_, err = e.bookkeeping.Retry(deadline.FewTries, isDefinite, func(ctx context.Context) (err error) {
+		start := e.startCall()
 		record, err = e.records.Get(ctx, id)
+		e.endCall("get", start, err)
 		return err
 	})
 	if err != nil {

@@ -41,6 +41,9 @@ func (a *arrival) wait() error {
 		return RetryLater(ErrOverloaded, "Too many duplicates are waiting for running requests.", nil)
 	}
 	defer e.waiters.Add(-1)
+	if v, since := a.req.visit, a.waitUntil-left; v != nil {
+		defer func() { v.Waited += e.now() - since }()
+	}
 
 	w := e.watches.join(e, a.id, a.record.Owner)
 	defer e.watches.leave(a.id, w)

@@ -64,6 +64,8 @@ func (ch *chain) Serve(w http.ResponseWriter, r *http.Request) httpguard.Ending 
 
 func (ch *chain) Describe(*http.Request) *http.Request { return Request(ch.c) }
 
+func (ch *chain) Route(*http.Request) string { return ch.c.Path() }
+
 func (*chain) Repeatable() bool { return true }
 
 type contextKey struct{}

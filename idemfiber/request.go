@@ -42,6 +42,13 @@ func (v *view) Scope() string                { return strings.Clone(v.guard.Scop
 func (v *view) LockName() string             { return v.guard.LockName(v.described()) }
 func (v *view) Verify(body []byte) error     { return v.guard.Verify(v.described(), body) }
 
+func (v *view) Route() string {
+	if endpoint := v.c.Endpoint(); endpoint != nil {
+		return endpoint.Path
+	}
+	return ""
+}
+
 func (v *view) Target() (path, query string) {
 	target := v.c.Request().Header.RequestURI()
 	if !bytes.HasPrefix(target, []byte("/")) {

@@ -80,6 +80,8 @@ const ginJSON = "application/json; charset=utf-8"
 
 func (ch *chain) Describe(*http.Request) *http.Request { return Request(ch.c) }
 
+func (ch *chain) Route(*http.Request) string { return ch.c.FullPath() }
+
 // Repeatable is false, since Gin goes through its handlers only once.
 func (*chain) Repeatable() bool { return false }
 

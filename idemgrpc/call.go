@@ -34,17 +34,19 @@ type call struct {
 	request idem.Request
 	summer  protosum.Summer
 	result  []byte
+	refusal idem.Code
 }
 
 var calls = sync.Pool{New: func() any { return new(call) }}
 
 func newCall(g *guard, m *method, message proto.Message) *call {
 	c, _ := calls.Get().(*call)
-	c.guard, c.method, c.message = g, m, message
+	c.guard, c.method, c.message, c.request.Strategy, c.refusal = g, m, message, strategy, ""
 	return c
 }
 
 func (c *call) close() {
+	c.guard.engine.Leave(&c.request, c.refusal)
 	clear(c.request.Credentials)
 	c.guard, c.message, c.request = nil, nil, idem.Request{Credentials: c.request.Credentials[:0]}
 	if c.summer.Size()+cap(c.result) <= maxPooledBytes {
@@ -55,7 +57,7 @@ func (c *call) close() {
 // describe fills in the engine's request.
 func (c *call) describe(ctx context.Context, key string, incoming metadata.MD) (err error) {
 	g, r := c.guard, &c.request
-	r.Strategy, r.Key, r.Method, r.Path, r.Policy, r.Recover = strategy, key, "GRPC", c.method.name, g.options.Policy, g.recover
+	r.Key, r.Method, r.Path, r.Policy, r.Recover = key, "GRPC", c.method.name, g.options.Policy, g.recover
 	if err := g.binding.identify(ctx, incoming, r); err != nil {
 		return err
 	}
@@ -82,18 +84,18 @@ func (c *call) serve(ctx context.Context, request any, handler grpc.UnaryHandler
 		run, record, err := c.guard.engine.Begin(ctx, &c.request)
 		switch {
 		case err == nil && run == nil:
-			return replay(ctx, c.method, record.Result)
+			return c.replay(ctx, record.Result)
 		case errors.Is(err, idem.ErrNested): // an interceptor further out has the record
 			return handler(ctx, request)
 		case err != nil:
-			return nil, refuse(ctx, err)
+			return nil, c.refuse(ctx, err)
 		}
 		reply, response, refusal := c.run(run, request, handler)
 		// The handler may have changed its request, and must not see that when it runs again.
 		if redo.Again(ctx, run.RolledBack()) && c.summer.Restore(c.message) == nil {
 			continue
 		} else if refusal != nil {
-			return nil, refuse(ctx, refusal)
+			return nil, c.refuse(ctx, refusal)
 		}
 		sendMetadata(ctx, response.Header, response.Trailer)
 		return reply, response.Err

@@ -46,11 +46,12 @@ func retryDelay(s *status.Status) (delay time.Duration, advised bool) {
 }
 
 // refuse sets no header, since clients retry only an answer that is all trailers.
-func refuse(ctx context.Context, err error) error {
+func (c *call) refuse(ctx context.Context, err error) error {
 	refusal, ok := errors.AsType[*idem.Error](err)
 	if !ok { // the caller's context ended while it waited, or the call cannot be protected
 		return statusOf(err).Err()
 	}
+	c.refusal = refusal.Code
 	pushback := int64(-1)
 	if refusal.Retry {
 		pushback = refusal.RetryAfter.Milliseconds()

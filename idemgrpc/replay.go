@@ -13,13 +13,13 @@ import (
 // replayMarker is in the header, so that no client's retry policy asks again for a stored error. Streams copy it.
 var replayMarker = metadata.Pairs(ReplayedMetadata, "true")
 
-func replay(ctx context.Context, m *method, result []byte) (reply any, err error) {
+func (c *call) replay(ctx context.Context, result []byte) (reply any, err error) {
 	var stored storedResponse
 	if err = stored.decode(result); err == nil && stored.failure == nil {
-		reply, err = decodeReply(ctx, m, &stored)
+		reply, err = decodeReply(ctx, c.method, &stored)
 	}
 	if err != nil {
-		return nil, refuse(ctx, err)
+		return nil, c.refuse(ctx, err)
 	}
 	sendMetadata(ctx, replayMarker, nil)
 	sendMetadata(ctx, stored.header, stored.trailer)

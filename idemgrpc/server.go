@@ -50,18 +50,20 @@ func (g *guard) intercept(ctx context.Context, request any, info *grpc.UnaryServ
 	}
 	incoming, message := incomingMetadata(ctx), asMessage(request)
 	key, err := g.places.read(incoming[g.places.metadata], message)
-	switch {
-	case err != nil:
-		return nil, refuse(ctx, err)
-	case key == "" && g.options.Required && !m.idempotent:
-		return nil, refuse(ctx, keysyntax.Missing(g.places.metadata+" metadata"))
-	case key == "":
-		return handler(ctx, request)
+	if err == nil && key == "" {
+		if !g.options.Required || m.idempotent {
+			return handler(ctx, request)
+		}
+		err = keysyntax.Missing(g.places.metadata + " metadata")
 	}
 	c := newCall(g, m, message)
+	ctx = g.engine.Arrive(ctx, &c.request, m.name)
 	defer c.close()
-	if err := c.describe(ctx, key, incoming); err != nil {
-		return nil, refuse(ctx, err)
+	if err == nil {
+		err = c.describe(ctx, key, incoming)
+	}
+	if err != nil {
+		return nil, c.refuse(ctx, err)
 	}
 	return c.serve(ctx, request, handler)
 }

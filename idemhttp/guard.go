@@ -91,7 +91,7 @@ func (o Options) EffectivePolicy() idem.Policy {
 
 func (o Options) forCore() httpcore.Options {
 	core := httpcore.Options{
-		Strategy: httpcore.Strategy(o.Strategy), KeyHeader: o.KeyHeader, Required: o.Required,
+		Route: o.Route, Strategy: httpcore.Strategy(o.Strategy), KeyHeader: o.KeyHeader, Required: o.Required,
 		ID: o.ID, TokenLifetime: o.TokenLifetime, Webhook: o.Webhook.forCore(), JWT: httpcore.JWT(o.JWT),
 		ScopeFunc: o.Scope != nil, ScopeFrom: o.ScopeFrom, ScopeTrusted: o.ScopeTrusted,
 		Credentials: o.Credentials, Labels: o.Labels, Ignore: o.Ignore, CompareBytes: o.CompareBytes,

@@ -46,6 +46,8 @@ type Options struct {
 	JWT JWT
 	// Labels are sources whose values are kept in the record, for operators.
 	Labels []string
+	// Route names the route in metrics and traces. Default: the pattern that the router has matched, or else "default".
+	Route string
 
 	// Ignore names fields that may differ between repeats: "json:a.b", "form:NAME" or "query:NAME".
 	Ignore []string

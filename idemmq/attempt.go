@@ -10,8 +10,8 @@ import (
 
 // The first byte of a stored result.
 const (
-	resultHandled = 64 // followed by the work's output
-	resultFailed  = 65 // followed by its error's text
+	resultHandled = marks.ResultHandled // followed by the work's output
+	resultFailed  = 65                  // followed by its error's text
 )
 
 var (
@@ -23,6 +23,8 @@ var (
 
 // attempt acknowledges, or returns why not.
 func (c *Consumer[M]) attempt(ctx context.Context, req *idem.Request, message M, work Work[M]) (Outcome, error) {
+	ctx = c.engine.Arrive(ctx, req, req.Op)
+	defer c.engine.Leave(req, "")
 	for redo := (idem.Redo{}); ; {
 		run, record, err := c.engine.Begin(ctx, req)
 		switch {

@@ -53,6 +53,8 @@ func New[M any](engine *idem.Engine, options Options[M], describe func(M) Messag
 func (c *Consumer[M]) Handle(ctx context.Context, message M, work Work[M]) Outcome {
 	req := idem.Request{Policy: c.options.Policy}
 	if err := c.identify(&req, message); err != nil {
+		c.engine.Arrive(ctx, &req, req.Op)
+		c.engine.Leave(&req, idem.ErrKeyMissing)
 		return c.fail(ctx, &req, message, err)
 	}
 	for waited := time.Duration(0); ; {

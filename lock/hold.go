@@ -67,7 +67,7 @@ func (t *ticket) lose(cause error) {
 	if t.ended == nil {
 		t.end(cause)
 		// On the side, since a slow log must not hold the shard.
-		go t.line.core.log.Error("a lock was lost", "name", t.name[:min(len(t.name), 200)], "token", t.token, "error", cause)
+		go t.line.core.reportLoss(t.name, t.token, cause)
 	}
 }
 

@@ -76,6 +76,8 @@ type core struct {
 	inFlight    atomic.Int64 // waiters, holders, and owners that are still to be withdrawn
 	serving     atomic.Int64 // lines
 
+	observers atomic.Pointer[Observer]
+
 	closing  atomic.Bool
 	idle     chan struct{} // signalled while closing, when nothing is in flight
 	stopOnce sync.Once
@@ -134,7 +136,7 @@ func (l *Locker) TryLock(ctx context.Context, name string) (*Lock, error) {
 // Under the context of a holder of the same name it re-enters at once, with that holder's token and lease.
 //
 // A refusal is an [*idem.Error]: lock-busy, store-unavailable, overloaded, or key-missing for an empty name.
-func (l *Locker) Lock(ctx context.Context, name string) (*Lock, error) {
+func (l *Locker) Lock(ctx context.Context, name string) (_ *Lock, err error) {
 	if strings.TrimSpace(name) == "" {
 		return nil, &idem.Error{Code: idem.ErrKeyMissing, Detail: "The lock's name is empty. Name what it guards, such as stock:tea."}
 	} else if err := l.policy.validate(); err != nil {
@@ -153,11 +155,15 @@ func (l *Locker) Lock(ctx context.Context, name string) (*Lock, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
+	since := time.Now()
+	if observer := l.observers.Load(); observer != nil {
+		defer func() { observer.tellOfWait(time.Since(since), err) }()
+	}
 	if l.inFlight.Add(1) > l.maxInFlight {
 		l.leave()
 		return nil, idem.RetryLater(idem.ErrOverloaded, "Too many callers hold or wait for locks, and this one got none.", nil)
 	}
-	t := &ticket{name: name, owner: newOwner(), policy: l.policy, since: time.Now(), nested: nested}
+	t := &ticket{name: name, owner: newOwner(), policy: l.policy, since: since, nested: nested}
 	first, err := l.join(id, t)
 	switch {
 	case err != nil:

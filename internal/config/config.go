@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/netip"
 	"net/url"
 	"slices"
@@ -19,15 +18,18 @@ import (
 	"github.com/idem/idem/internal/httpcore"
 	"github.com/idem/idem/internal/storeurl"
 	"github.com/idem/idem/lock"
+	"github.com/idem/idem/store/cryptstore"
 )
 
 // Config is everything that a gateway needs, checked.
 type Config struct {
-	Upstream     *url.URL
-	UpstreamCA   string
-	PreserveHost bool
-	Store        storeurl.URL
-	LockStore    storeurl.URL // zero for the store
+	Upstream       *url.URL
+	UpstreamCA     string
+	PreserveHost   bool
+	Store          storeurl.URL
+	EncryptionKeys []string
+	TracesURL      string
+	LockStore      storeurl.URL // zero for the store
 
 	Listen                       string
 	TLSCert, TLSKey, TLSClientCA string
@@ -53,8 +55,9 @@ type Config struct {
 
 // Route says how the requests that match a pattern are treated.
 type Route struct {
-	Match string
-	Guard idemhttp.Options
+	Match      string
+	Guard      idemhttp.Options
+	RecoverURL string
 }
 
 // Input is what settings are read from.
@@ -229,10 +232,10 @@ func (c *Config) complete(whole origin) error {
 		return whole.errorf("no upstream is set: name the API to protect, as in --upstream http://127.0.0.1:3000")
 	case c.Upstream.Host == c.Listen:
 		return c.origins["upstream"].errorf("the upstream is the gateway's own address: change it, or --listen")
-	case !named && !IsLoopback(c.Listen):
+	case !named && !httpcore.IsLoopback(c.Listen):
 		return c.origins["listen"].errorf("a gateway that listens beyond loopback must name its store, since replicas with a " +
 			"file each would protect nothing: name one that they share, or for a single host add --store sqlite:idem.db")
-	case c.AdminListen != "" && c.AdminToken == "" && !IsLoopback(c.AdminListen):
+	case c.AdminListen != "" && c.AdminToken == "" && !httpcore.IsLoopback(c.AdminListen):
 		return c.origins["admin_listen"].errorf("an admin listener beyond loopback needs admin_token (IDEM_ADMIN_TOKEN)")
 	case c.TLSKey != "" && c.TLSCert == "":
 		return c.origins["tls_key"].errorf("tls_cert is missing")
@@ -270,17 +273,22 @@ func (c *Config) AllRoutes() []*Route {
 	return routes
 }
 
+// Encrypted returns the store behind the encryption keys, if there are any.
+func (c *Config) Encrypted(store idem.Store) idem.Store {
+	if len(c.EncryptionKeys) == 0 {
+		return store
+	}
+	encrypted, _ := cryptstore.New(store, c.EncryptionKeys...) // checked when they were set
+	return encrypted
+}
+
+// LoadPartial returns the settings for a command that needs only some, each checked by itself.
+func LoadPartial(input Input) (*Config, error) {
+	c, _, err := read(input)
+	return c, err
+}
+
 // HasLocks reports whether any request takes a lock.
 func (c *Config) HasLocks() bool {
 	return slices.ContainsFunc(c.AllRoutes(), func(route *Route) bool { return len(route.Guard.Lock.From) > 0 })
 }
-
-// IsLoopback reports whether a host, with or without a port, is this machine alone.
-func IsLoopback(address string) bool {
-	host := Hostname(address)
-	ip := net.ParseIP(host)
-	return host == "localhost" || ip != nil && ip.IsLoopback()
-}
-
-// Hostname returns an address without its port, in lower case.
-func Hostname(address string) string { return strings.ToLower((&url.URL{Host: address}).Hostname()) }

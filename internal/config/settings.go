@@ -13,6 +13,7 @@ import (
 	"github.com/idem/idem/internal/httpcore"
 	"github.com/idem/idem/internal/storeurl"
 	"github.com/idem/idem/internal/webhook"
+	"github.com/idem/idem/store/cryptstore"
 )
 
 // Setting is one thing to configure. Its flag, variable and field all come from here.
@@ -84,6 +85,13 @@ var settings = []Setting{
 		gateway: one(storeurl.Parse, func(c *Config) *storeurl.URL { return &c.Store })},
 	{Name: "lock_store", Type: "url", Usage: "where locks are kept: as for store, or zk:// (default the store)",
 		gateway: one(storeurl.Parse, func(c *Config) *storeurl.URL { return &c.LockStore })},
+	{Name: "encryption_keys", Type: listType, Secret: true, gateway: func(c *Config, texts []string) error {
+		c.EncryptionKeys = strings.Split(strings.Join(texts, ","), ",") // base64 has no comma
+		_, err := cryptstore.New(nil, c.EncryptionKeys...)
+		return err
+	}},
+	{Name: "traces_url", Type: "url", Usage: "where OpenTelemetry spans are sent by OTLP, such as http://127.0.0.1:4318/v1/traces",
+		gateway: one(parseHTTPURL, func(c *Config) *string { return &c.TracesURL })},
 	{Name: "admin_listen", Type: "address", Usage: "the admin listener, or off (default 127.0.0.1:8081)",
 		gateway: one(parseAddressOrOff, func(c *Config) *string { return &c.AdminListen })},
 	{Name: "admin_token", Secret: true,
@@ -106,6 +114,8 @@ var settings = []Setting{
 	{Name: "on_failure", Type: "hold|rerun", Usage: "whether a request may run again after a failure (default hold)",
 		route: one(choice(map[string]idem.OnFailure{"hold": idem.Hold, "rerun": idem.Rerun}),
 			func(r *Route) *idem.OnFailure { return &r.Guard.Policy.OnFailure })},
+	{Name: "recover_url", Type: "url", Usage: "where the application says what became of a request whose outcome is unknown",
+		route: one(parseHTTPURL, func(r *Route) *string { return &r.RecoverURL })},
 	{Name: "keep_unknown", Type: "duration", Usage: "how long an unknown outcome blocks its key, or forever (default 30d)",
 		route: one(parseDurationOrForever, func(r *Route) *time.Duration { return &r.Guard.Policy.KeepUnknown })},
 	{Name: "strategy", Type: "name", Usage: "how a repeat is recognised: key, token, digest, resource, webhook or off (default key)",

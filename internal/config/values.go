@@ -160,6 +160,16 @@ func parseAddressOrOff(text string) (string, error) {
 	return parseAddress(text)
 }
 
+func parseHTTPURL(text string) (string, error) {
+	if u, err := url.Parse(text); err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
+		return "", errors.New("this is not an http:// or https:// URL")
+	}
+	return text, nil
+}
+
+// ParseDuration takes what a setting takes, such as 30s, 24h or 7d.
+func ParseDuration(text string) (time.Duration, error) { return parseDuration(text) }
+
 // parseUpstream does not repeat the URL in its errors, since it may hold a password.
 func parseUpstream(text string) (*url.URL, error) {
 	u, err := url.Parse(text)

@@ -1,8 +1,6 @@
 package gateway
 
 import (
-	"crypto/sha256"
-	"crypto/subtle"
 	"errors"
 	"io"
 	"net"
@@ -10,8 +8,9 @@ import (
 	"strings"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/idemadmin"
 	"github.com/idem/idem/idemhttp"
-	"github.com/idem/idem/internal/config"
+	"github.com/idem/idem/internal/httpcore"
 )
 
 // ownPrefix starts the paths that are never forwarded.
@@ -46,18 +45,16 @@ func (g *Gateway) healthHandler(guard *idemhttp.Guard) *http.ServeMux {
 // adminHandler keeps web pages out: one that rebinds its name to this address
 // sends a foreign Host, and one that calls it directly a foreign Origin.
 func (g *Gateway) adminHandler() http.Handler {
-	token := sha256.Sum256([]byte("Bearer " + g.config.AdminToken))
+	api, _ := idemadmin.New(g.engine, idemadmin.Options{Token: g.config.AdminToken, Metrics: g.metricsHandler()}) // the engine has a store
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		given := sha256.Sum256([]byte(r.Header.Get("Authorization")))
 		_, healthCheck := g.health.Handler(r)
 		switch origin := r.Header.Get("Origin"); {
 		case !g.isAdminHost(r.Host):
 			http.Error(w, "The admin listener answers only to its own address, not to this Host.", http.StatusForbidden)
 		case origin != "" && !strings.EqualFold(origin, "http://"+r.Host):
 			http.Error(w, "The admin listener does not answer pages from another origin.", http.StatusForbidden)
-		case healthCheck == "" && g.config.AdminToken != "" && subtle.ConstantTimeCompare(given[:], token[:]) != 1:
-			w.Header().Set("WWW-Authenticate", "Bearer")
-			http.Error(w, "Send the admin token as Authorization: Bearer TOKEN.", http.StatusUnauthorized)
+		case healthCheck == "":
+			api.ServeHTTP(w, r)
 		default:
 			g.health.ServeHTTP(w, r)
 		}
@@ -65,9 +62,9 @@ func (g *Gateway) adminHandler() http.Handler {
 }
 
 func (g *Gateway) isAdminHost(host string) bool {
-	if config.IsLoopback(host) || config.IsLoopback(g.config.AdminListen) {
-		return config.IsLoopback(host)
+	if httpcore.IsLoopback(host) || httpcore.IsLoopback(g.config.AdminListen) {
+		return httpcore.IsLoopback(host)
 	}
-	name := config.Hostname(host)
-	return net.ParseIP(name) != nil || name != "" && name == config.Hostname(g.config.AdminListen)
+	name := httpcore.Hostname(host)
+	return net.ParseIP(name) != nil || name != "" && name == httpcore.Hostname(g.config.AdminListen)
 }

@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"time"
 
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/config"
 	"github.com/idem/idem/internal/storeurl"
@@ -28,6 +30,7 @@ type Gateway struct {
 	lockStore storeurl.Locks
 	proxy     *proxy
 	health    *http.ServeMux
+	traces    *sdktrace.TracerProvider // nil without traces_url
 
 	main, admin listener
 	failed      chan error
@@ -35,6 +38,9 @@ type Gateway struct {
 	// the collector from running dozens of times a second on an otherwise tiny heap.
 	headroom []byte
 }
+
+// flushTime is how long a stop waits for the collector of traces.
+const flushTime = 2 * time.Second
 
 type listener struct {
 	socket net.Listener
@@ -69,10 +75,13 @@ func Start(ctx context.Context, c *config.Config, log *slog.Logger) (_ *Gateway,
 	g.store = store
 	options := c.Engine
 	options.Logger = log
-	if g.engine, err = idem.New(store, options); err != nil {
+	if g.engine, err = idem.New(c.Encrypted(store), options); err != nil {
 		return nil, err
 	}
 	if err := g.openLocks(ctx); err != nil {
+		return nil, err
+	}
+	if err := g.startTracing(ctx); err != nil {
 		return nil, err
 	}
 	g.proxy = newProxy(c, certificates.upstream, log)
@@ -83,12 +92,12 @@ func Start(ctx context.Context, c *config.Config, log *slog.Logger) (_ *Gateway,
 
 	g.main.server = g.newServer(handler)
 	g.main.server.TLSConfig = certificates.listener
-	g.serve(g.main)
 	admin := "off"
-	if g.admin.socket != nil {
+	if g.admin.socket != nil { // first, so that it counts every request
 		g.admin.server, admin = g.newServer(g.adminHandler()), g.admin.socket.Addr().String()
 		g.serve(g.admin)
 	}
+	g.serve(g.main)
 	for _, warning := range c.Warnings {
 		log.Warn(warning)
 	}
@@ -157,6 +166,9 @@ func (g *Gateway) URL() string {
 	return "http://" + g.main.socket.Addr().String()
 }
 
+// AdminURL returns where operators connect, if there is an admin listener.
+func (g *Gateway) AdminURL() string { return "http://" + g.admin.socket.Addr().String() }
+
 // Run serves until ctx ends or a listener fails, and then stops as Stop does.
 func (g *Gateway) Run(ctx context.Context) (err error) {
 	select {
@@ -203,6 +215,11 @@ func (g *Gateway) close(ctx context.Context) (err error) {
 	}
 	if g.locker != nil {
 		err = errors.Join(err, g.locker.Shutdown(ctx))
+	}
+	if g.traces != nil {
+		flushing, cancel := context.WithTimeout(ctx, flushTime)
+		defer cancel()
+		_ = g.traces.Shutdown(flushing) // lost spans are no failed stop
 	}
 	if g.lockStore != nil {
 		err = errors.Join(err, g.lockStore.Close())

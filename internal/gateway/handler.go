@@ -26,6 +26,9 @@ func (g *Gateway) handler() (http.Handler, error) {
 	for _, settings := range c.AllRoutes() {
 		guard, err := base.With(func(options *idemhttp.Options) {
 			*options = settings.Guard
+			if options.Route = cmp.Or(settings.Match, httpcore.DefaultRoute); settings.RecoverURL != "" {
+				options.Recover = g.proxy.recoverAt(settings.RecoverURL)
+			}
 			if len(options.Lock.From) > 0 {
 				options.Lock.Locker = g.locker
 			}
@@ -33,11 +36,13 @@ func (g *Gateway) handler() (http.Handler, error) {
 		if err != nil {
 			return nil, err
 		}
-		r := &route{Handler: guard.Wrap(g.proxy), guard: guard, takesTokens: settings.Guard.Strategy == idemhttp.StrategyToken}
+		r := &route{Handler: g.traced(guard.Wrap), guard: guard, takesTokens: settings.Guard.Strategy == idemhttp.StrategyToken}
 		if settings.Guard.Strategy == idemhttp.StrategyOff && len(settings.Guard.Lock.From) == 0 {
 			r.Handler = g.proxy
 		}
-		routes.add(settings.Match, r)
+		if routes.add(settings.Match, r); cmp.Or(settings.Guard.Strategy, idemhttp.StrategyKey) == idemhttp.StrategyKey {
+			routes.keyed = append(routes.keyed, guard)
+		}
 		if keyHeaders = append(keyHeaders, cmp.Or(settings.Guard.KeyHeader, httpcore.DefaultKeyHeader)); r.takesTokens {
 			keyHeaders = append(keyHeaders, idemhttp.TokenHeader)
 		}
@@ -45,6 +50,7 @@ func (g *Gateway) handler() (http.Handler, error) {
 
 	g.health = g.healthHandler(base)
 	own := g.healthHandler(base)
+	own.HandleFunc("GET "+ownPrefix+"keys/{key...}", routes.tellState)
 	own.HandleFunc("POST "+ownPrefix+"tokens", routes.issueToken)
 	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if strings.HasPrefix(r.URL.Path, ownPrefix) {

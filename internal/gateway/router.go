@@ -16,6 +16,7 @@ type router struct {
 	mux      *http.ServeMux
 	routed   bool
 	fallback *route
+	keyed    []*idemhttp.Guard // of the routes that go by a key
 }
 
 type route struct {

@@ -28,6 +28,8 @@ import (
 // Request is the view of a request that the core works on.
 type Request interface {
 	Context() context.Context
+	// Route returns the pattern that the router has matched, if that is known.
+	Route() string
 	Method() string
 	Host() string
 	// Target returns the path and the query, still percent-encoded.
@@ -192,13 +194,9 @@ func (c *Core) askHook(ctx context.Context, info idem.Info) ([]byte, idem.Verdic
 	if err != nil || verdict != idem.Happened {
 		return nil, verdict, err
 	}
-	if response.Status < 200 || response.Status > 599 {
-		return nil, idem.StillUnknown, fmt.Errorf("the recovered response has status %d", response.Status)
+	result, err := c.encodeGiven(response)
+	if err != nil {
+		return nil, idem.StillUnknown, err
 	}
-	if int64(len(response.Body)) > c.options.MaxResponseBytes {
-		return appendNotStored(nil, response.Status, response.Header), verdict, nil
-	}
-	header := response.Header.Clone()
-	header.Del("Content-Length") // it may not be this body's
-	return append(c.appendHead(nil, response.Status, Snapshot(nil, header), nil), response.Body...), verdict, nil
+	return result, verdict, nil
 }

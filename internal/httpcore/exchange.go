@@ -1,9 +1,9 @@
 package httpcore
 
 import (
+	"context"
 	"encoding/hex"
 	"errors"
-	"log/slog"
 	"net/http"
 
 	"github.com/idem/idem"
@@ -38,6 +38,7 @@ type Exchange struct {
 
 	core    *Core
 	req     Request
+	ctx     context.Context // the request's, with what observers have added
 	request idem.Request
 	spool   spool
 	headers Headers
@@ -45,6 +46,7 @@ type Exchange struct {
 	tag     requestTag
 	result  []byte // of a replay
 	redo    idem.Redo
+	refused idem.Code
 
 	keyless  bool // it is here only for the route's lock
 	lockName string
@@ -94,6 +96,7 @@ func (x *Exchange) attach(core *Core, req Request, method string) {
 // Begin decides about a protected request. The error goes with Refuse.
 func (x *Exchange) Begin() (Action, error) {
 	c := x.core
+	x.arrive()
 	err := x.read()
 	if err == nil && c.locker != nil {
 		err = x.readLockName()
@@ -112,7 +115,7 @@ func (x *Exchange) Begin() (Action, error) {
 		if entry, found = c.recent.find(&x.tag); found {
 			var receipt idem.Receipt
 			entry.load(&x.tag, &receipt)
-			if result, done := c.engine.Replay(&receipt); done {
+			if result, done := c.engine.Replay(&x.request, &receipt); done {
 				return x.repeat(result)
 			}
 		}
@@ -139,7 +142,7 @@ func (x *Exchange) Again() (Action, error) {
 
 // ask has the engine decide.
 func (x *Exchange) ask(entry *recentEntry) (Action, error) {
-	run, record, err := x.core.engine.Begin(x.req.Context(), &x.request)
+	run, record, err := x.core.engine.Begin(x.ctx, &x.request)
 	switch {
 	case errors.Is(err, idem.ErrNested) && x.core.locker != nil: // a guard further out has the record
 		return x.lockOnly()
@@ -214,7 +217,7 @@ func (x *Exchange) readBody() error {
 // describe completes the engine's request.
 func (x *Exchange) describe() error {
 	c, r := x.core, &x.request
-	r.Strategy, r.Method, r.Path = string(c.options.Strategy), x.parts.Method, x.parts.Path
+	r.Method, r.Path = x.parts.Method, x.parts.Path
 	r.SecretScope, r.TrustedScope, r.Recover = c.secretScope, c.trusted, c.recover
 	if c.options.Strategy != Token { // which has set its own
 		r.Policy = c.options.Policy
@@ -253,19 +256,13 @@ func (x *Exchange) ReplaySize() int { return len(x.result) }
 
 // Close frees what the exchange holds.
 func (x *Exchange) Close() {
+	x.leave()
 	x.spool.reset()
 	if x.Run != nil {
 		x.reset(&x.core.memory)
 	}
-	x.Run, x.req, x.result, x.parts.Body = nil, nil, nil, fingerprint.Body{}
+	x.Run, x.req, x.ctx, x.refused, x.result, x.parts.Body = nil, nil, nil, "", nil, fingerprint.Body{}
 	r := &x.request
 	r.Op, r.Key, r.Credentials, r.IfNew = "", "", r.Credentials[:0], nil
 	x.fingerprinted, x.claims, x.redo, x.lockName = false, nil, idem.Redo{}, ""
-}
-
-func (x *Exchange) trace(outcome string, status int) {
-	if ctx, log := x.req.Context(), x.core.log; log.Enabled(ctx, slog.LevelDebug) {
-		log.DebugContext(ctx, "request", "outcome", outcome, "status", status,
-			"method", x.parts.Method, "path", x.parts.Path, "key", x.request.Key)
-	}
 }

@@ -166,7 +166,7 @@ func (w *lockedWork) withInterruption(cause error) error {
 type unrecorded struct{ ctx context.Context }
 
 func (x *Exchange) lockOnly() (Action, error) {
-	ctx := x.req.Context()
+	ctx := x.ctx
 	if idem.Attempt(ctx) == 0 { // a client that hangs up must not free the lock under the work
 		ctx = context.WithoutCancel(ctx)
 	}

@@ -15,6 +15,7 @@ import (
 
 // Options are those of package idemhttp, which documents them.
 type Options struct {
+	Route            string
 	Strategy         Strategy
 	KeyHeader        string
 	Required         bool

@@ -2,6 +2,7 @@ package httpcore
 
 import (
 	"maps"
+	"net"
 	"net/http"
 	"net/url"
 	"slices"
@@ -87,3 +88,13 @@ func PathValue(value, decodedPath string) string {
 	}
 	return value
 }
+
+// IsLoopback reports whether a host, with or without a port, is this machine alone.
+func IsLoopback(address string) bool {
+	host := Hostname(address)
+	ip := net.ParseIP(host)
+	return host == "localhost" || ip != nil && ip.IsLoopback()
+}
+
+// Hostname returns an address without its port, in lower case.
+func Hostname(address string) string { return strings.ToLower((&url.URL{Host: address}).Hostname()) }

@@ -29,6 +29,7 @@ type Refusal struct {
 // Refusal says how an error of this exchange is answered.
 func (x *Exchange) Refusal(err error) Refusal {
 	refusal := x.core.Refusal(x.core.reword(err))
+	x.refused = refusal.Code
 	x.trace(string(refusal.Code), refusal.Status)
 	return refusal
 }

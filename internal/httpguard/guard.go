@@ -26,6 +26,8 @@ type Chain interface {
 	Serve(w http.ResponseWriter, r *http.Request) Ending
 	// Describe returns r as the user's functions and the path: sources are to see it.
 	Describe(r *http.Request) *http.Request
+	// Route is that of [httpcore.Request].
+	Route(r *http.Request) string
 	// Repeatable says that Serve can be called again.
 	Repeatable() bool
 }
@@ -58,6 +60,15 @@ func (h Handler) Serve(w http.ResponseWriter, r *http.Request) Ending {
 
 // Describe implements [Chain].
 func (Handler) Describe(r *http.Request) *http.Request { return r }
+
+// Route implements [Chain].
+func (h Handler) Route(r *http.Request) string {
+	if mux, isMux := h.Handler.(*http.ServeMux); isMux {
+		_, pattern := mux.Handler(r)
+		return pattern
+	}
+	return r.Pattern
+}
 
 // Repeatable implements [Chain].
 func (Handler) Repeatable() bool { return true }
@@ -139,6 +150,14 @@ func (g *Guard) IssueToken(issuer *httpcore.Core, w http.ResponseWriter, r *http
 	defer s.release()
 	defer s.exchange.Close()
 	return s.exchange.IssueToken(issuer, &s.view)
+}
+
+// KeyState is that of the core.
+func (g *Guard) KeyState(r *http.Request, key string) (idem.State, error) {
+	s := g.borrow(nil, r, Handler{})
+	defer s.release()
+	defer s.exchange.Close()
+	return s.exchange.KeyState(g.Core, &s.view, key)
 }
 
 // FromContext calls read with the framework's context, which its adapter has put under key.

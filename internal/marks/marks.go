@@ -1,4 +1,4 @@
-// Package marks holds the errors by which work says what it has done, for the engine and its adapters alike.
+// Package marks holds the errors and bytes that say what work has done, for the engine and its adapters alike.
 package marks
 
 import "errors"
@@ -30,3 +30,9 @@ func IsRetryable(err error) bool {
 	mark, marked := errors.AsType[*Retryable](err)
 	return marked && !mark.Spent && !IsUncertain(err)
 }
+
+// The first bytes of the stored results that an operator can also give.
+const (
+	ResultValue   = 1  // of idem.Do
+	ResultHandled = 64 // of a message
+)

@@ -1,0 +1,203 @@
+package idemadmin
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/idem/idem"
+)
+
+// Ref names a record. With a version, the change is refused if the record has another.
+type Ref struct {
+	ID      string `json:"id"`
+	Version string `json:"version,omitempty"`
+}
+
+// Change asks to release or to resolve records.
+type Change struct {
+	Records []Ref `json:"records"`
+	// Result is for resolving.
+	Result *Result `json:"result,omitempty"`
+	// Force releases a record whose work may still be running.
+	Force  bool   `json:"force,omitempty"`
+	DryRun bool   `json:"dry_run,omitempty"`
+	Reason string `json:"reason,omitempty"`
+}
+
+// Changed says what became of one record, which it describes as it was.
+type Changed struct {
+	Record Record `json:"record"`
+	// Error is set if the record changed, or the store failed, after all had been checked.
+	Error string `json:"error,omitempty"`
+}
+
+// Report has an entry for each record of a change.
+type Report struct {
+	Results []Changed `json:"results"`
+}
+
+const (
+	maxRecords     = 10_000
+	maxChangeBytes = 16 << 20
+	// atOnce lets a store's writes share their syncs.
+	atOnce = 16
+)
+
+// write makes a change that has been checked.
+type write func(context.Context) error
+
+type planner func(change *Change, stored *idem.Record, record *Record) (write, error)
+
+func (a *admin) release(r *http.Request) (Report, error) {
+	return a.change(r, "released", a.planRelease)
+}
+func (a *admin) resolve(r *http.Request) (Report, error) {
+	return a.change(r, "resolved", a.planResolve)
+}
+
+// change checks every record before it touches any.
+func (a *admin) change(r *http.Request, action string, plan planner) (Report, error) {
+	var change Change
+	decoder := json.NewDecoder(http.MaxBytesReader(nil, r.Body, maxChangeBytes))
+	decoder.DisallowUnknownFields() // a misspelt dry_run must not make it a real one
+	if err := decoder.Decode(&change); err != nil {
+		return Report{}, refuse(http.StatusBadRequest, "The body is not a change: %v.", err)
+	} else if len(change.Records) == 0 || len(change.Records) > maxRecords {
+		return Report{}, refuse(http.StatusBadRequest, "A change must name from 1 to %d records.", maxRecords)
+	}
+	seen := map[Ref]bool{}
+	refs := slices.DeleteFunc(change.Records, func(ref Ref) bool {
+		defer func() { seen[ref] = true }()
+		return seen[ref]
+	})
+	report, writes, failures := Report{make([]Changed, len(refs))}, make([]write, len(refs)), make([]error, len(refs))
+	each(len(refs), func(i int) {
+		var stored idem.Record
+		if stored, report.Results[i].Record, failures[i] = a.findSettleable(r.Context(), refs[i]); failures[i] == nil {
+			writes[i], failures[i] = plan(&change, &stored, &report.Results[i].Record)
+		}
+	})
+	if i := slices.IndexFunc(failures, func(err error) bool { return err != nil }); i >= 0 {
+		problem := problemOf(failures[i])
+		return Report{}, refuse(problem.Status, "%s Nothing was changed.", problem.Detail)
+	} else if change.DryRun {
+		return report, nil
+	}
+	each(len(refs), func(i int) {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), storeTime)
+		defer cancel()
+		result := &report.Results[i]
+		log := a.engine.Logger().With("action", action, "id", result.Record.ID, "key", result.Record.Key, "was", result.Record.State, "force", change.Force, "reason", change.Reason, "from", r.RemoteAddr)
+		if err := writes[i](ctx); err != nil {
+			result.Error = problemOf(err).Detail
+			log.Warn("audit: an operator's change failed", "error", result.Error)
+		} else {
+			log.Warn("audit: an operator changed a record") // at a level that is rarely turned off
+		}
+	})
+	return report, nil
+}
+
+func each(count int, do func(i int)) {
+	var workers sync.WaitGroup
+	for first := range min(count, atOnce) {
+		workers.Go(func() {
+			for i := first; i < count; i += atOnce {
+				do(i)
+			}
+		})
+	}
+	workers.Wait()
+}
+
+func (a *admin) findSettleable(ctx context.Context, ref Ref) (idem.Record, Record, error) {
+	stored, record, err := a.find(ctx, ref.ID)
+	switch {
+	case err != nil:
+	case record.Unreadable != "":
+		err = refuse(http.StatusConflict, "The record %s cannot be read: %s.", record.ID, record.Unreadable)
+	case ref.Version != "" && ref.Version != record.Version:
+		err = errChanged(&record)
+	case stored.State == idem.Done:
+		err = refuse(http.StatusConflict, "The record %s is done, and a result never changes.", record.ID)
+	}
+	return stored, record, err
+}
+
+func errChanged(record *Record) error {
+	return refuse(http.StatusConflict, "The record %s has changed meanwhile: look at it again.", record.ID)
+}
+
+func (a *admin) finish(ctx context.Context, record *Record, finish idem.Finish) error {
+	err := a.store.Finish(ctx, finish)
+	if errors.Is(err, idem.ErrNotOwner) {
+		return errChanged(record)
+	}
+	return err
+}
+
+func (a *admin) planRelease(change *Change, stored *idem.Record, record *Record) (write, error) {
+	if left := record.StoppedBy.Sub(stored.ReadAt); left > 0 && !change.Force {
+		return nil, refuse(http.StatusConflict, "The work of record %s may still be running, for %v at least. Wait for that, or force the release.", record.ID, left.Truncate(time.Second)+time.Second)
+	} else if change.Result != nil {
+		return nil, refuse(http.StatusBadRequest, "A release takes no result: resolve the record instead.")
+	}
+	return func(ctx context.Context) error {
+		return a.finish(ctx, record, idem.Finish{ID: stored.ID, Owner: stored.Owner, State: idem.Absent})
+	}, nil
+}
+
+func (a *admin) planResolve(change *Change, stored *idem.Record, record *Record) (write, error) {
+	if record.State != idem.Unknown.String() {
+		return nil, refuse(http.StatusConflict, "The work of record %s is running, and will store its own result.", record.ID)
+	} else if change.Result == nil {
+		return nil, refuse(http.StatusBadRequest, "The change has no result.")
+	}
+	result, err := change.Result.encode(record)
+	// A record does not say what its route's retention is. Only a digest must end on time, since it refuses what is meant.
+	keep := idem.Forever
+	if record.Strategy == "digest" {
+		keep = stored.ExpiresAt.Sub(stored.ReadAt)
+	}
+	return func(ctx context.Context) error {
+		owner, err := a.own(ctx, stored, record)
+		if err == nil {
+			err = a.finish(ctx, record, idem.Finish{ID: stored.ID, Owner: owner, State: idem.Done, Result: result, Keep: keep})
+		}
+		if err != nil {
+			return err
+		}
+		// Finishing also succeeds if another operator has just done so.
+		now, err := a.store.Get(ctx, stored.ID)
+		if err == nil && !bytes.Equal(now.Result, result) {
+			return errChanged(record)
+		}
+		return err
+	}, err
+}
+
+// own takes the record from an owner that has not given up, so that a late result of that is refused and never shown to its caller.
+func (a *admin) own(ctx context.Context, stored *idem.Record, record *Record) (owner idem.Owner, err error) {
+	if stored.State == idem.Unknown {
+		return stored.Owner, nil
+	}
+	keep := stored.ExpiresAt.Sub(stored.ReadAt)
+	if stored.LeaseUntil.After(stored.ReadAt) { // it is past its timeout, and still renewed
+		if err := a.finish(ctx, record, idem.Finish{ID: stored.ID, Owner: stored.Owner, State: idem.Unknown, Keep: keep}); err != nil {
+			return owner, err
+		}
+	}
+	_, _ = rand.Read(owner[:]) // never fails
+	won, err := a.store.Claim(ctx, idem.Claim{Lease: idem.Lease{ID: stored.ID, Owner: owner, For: storeTime, Keep: keep}, Meta: stored.Meta, Replace: stored.Owner})
+	if err == nil && won.Owner != owner {
+		err = errChanged(record)
+	}
+	return owner, err
+}

@@ -1,0 +1,126 @@
+// Package idemadmin is the HTTP API through which operators find records, and settle those whose outcome is unknown.
+// It describes itself at /api/openapi.yaml, and the command idem keys is its client.
+package idemadmin
+
+import (
+	"context"
+	"crypto/sha256"
+	"crypto/subtle"
+	_ "embed"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/internal/cached"
+	"github.com/idem/idem/internal/census"
+	"github.com/idem/idem/internal/httpcore"
+)
+
+// Options configure the handler. The zero value answers only this machine.
+type Options struct {
+	// Token, if set, must come as a bearer token, and lets any host ask.
+	Token string
+	// Metrics, if set, is served at /metrics, behind the same checks.
+	Metrics http.Handler
+}
+
+//go:embed openapi.yaml
+var description string
+
+type admin struct {
+	Options
+	engine  *idem.Engine
+	store   idem.Store
+	history *history
+	count   cached.Value[census.Count]
+	mux     *http.ServeMux
+}
+
+// New returns the API for the records of an engine's store. If the engine has a namespace, the records of others are hidden.
+// Each change is a line in the engine's log. To mount the API below a path, use [http.StripPrefix].
+func New(engine *idem.Engine, options Options) (http.Handler, error) {
+	if engine == nil || engine.Store() == nil {
+		return nil, errors.New("idemadmin: the engine is nil or has no store: give it one from idem.New. That of idemsql has no unknown records to settle")
+	}
+	a := &admin{Options: options, engine: engine, store: engine.Store(), history: newHistory(), mux: http.NewServeMux()}
+	a.count.Load = func() (census.Count, error) { return census.Take(context.Background(), engine) }
+	engine.Observe(idem.Observer{Leave: a.history.count})
+	a.mux.HandleFunc("GET /api/openapi.yaml", func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Type", "application/yaml")
+		_, _ = io.WriteString(w, description) // the client has gone
+	})
+	a.mux.HandleFunc("GET /api/overview", answer(a.overview))
+	a.mux.HandleFunc("GET /api/records", answer(a.list))
+	a.mux.HandleFunc("GET /api/records/{id}", answer(a.show))
+	a.mux.HandleFunc("POST /api/records/release", answer(a.release))
+	a.mux.HandleFunc("POST /api/records/resolve", answer(a.resolve))
+	if options.Metrics != nil {
+		a.mux.Handle("GET /metrics", options.Metrics)
+	}
+	return a, nil
+}
+
+func (a *admin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	want, given := sha256.Sum256([]byte("Bearer "+a.Token)), sha256.Sum256([]byte(r.Header.Get("Authorization")))
+	switch {
+	case a.Token != "" && subtle.ConstantTimeCompare(want[:], given[:]) != 1:
+		w.Header().Set("WWW-Authenticate", "Bearer")
+		fail(w, refuse(http.StatusUnauthorized, "The admin token is missing or wrong: send it as Authorization: Bearer TOKEN."))
+	case a.Token == "" && !isLocal(r):
+		fail(w, refuse(http.StatusForbidden, "Without a token, the admin API answers only this machine, under its own name."))
+	case new(http.CrossOriginProtection).Check(r) != nil:
+		fail(w, refuse(http.StatusForbidden, "The admin API does not answer pages from another origin."))
+	default:
+		a.mux.ServeHTTP(w, r)
+	}
+}
+
+// isLocal is false for a page that has rebound its name to this machine, and for what a proxy here passes on.
+func isLocal(r *http.Request) bool {
+	return httpcore.IsLoopback(r.RemoteAddr) && httpcore.IsLoopback(r.Host) && r.Header["X-Forwarded-For"] == nil && r.Header["Forwarded"] == nil
+}
+
+// Problem is the body of an error, as in RFC 9457.
+type Problem struct {
+	Status int    `json:"status"`
+	Title  string `json:"title"`
+	Detail string `json:"detail"`
+}
+
+func (p *Problem) Error() string { return p.Detail }
+
+func refuse(status int, format string, args ...any) *Problem {
+	return &Problem{status, http.StatusText(status), fmt.Sprintf(format, args...)}
+}
+
+func problemOf(err error) *Problem {
+	if problem, ok := errors.AsType[*Problem](err); ok {
+		return problem
+	} else if refusal, ok := errors.AsType[*idem.Error](err); ok && refusal.Err != nil {
+		err = refusal.Err
+	}
+	return refuse(http.StatusServiceUnavailable, "The store has failed: %v.", err)
+}
+
+func fail(w http.ResponseWriter, problem *Problem) {
+	w.Header().Set("Content-Type", "application/problem+json")
+	w.WriteHeader(problem.Status)
+	_ = json.NewEncoder(w).Encode(problem) //nolint:errchkjson // the client has gone
+}
+
+func answer[T any](handle func(*http.Request) (T, error)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		body, err := handle(r)
+		if err != nil {
+			fail(w, problemOf(err))
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		_ = json.NewEncoder(w).Encode(body) //nolint:errchkjson // the client has gone
+	}
+}

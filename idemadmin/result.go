@@ -1,0 +1,54 @@
+package idemadmin
+
+import (
+	"bytes"
+	"encoding/json"
+	"net/http"
+
+	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem/internal/marks"
+)
+
+// Result is what the repeats of a record get.
+type Result struct {
+	Status  int         `json:"status,omitempty"`
+	Headers http.Header `json:"headers,omitempty"`
+	// Body is shown only when it is asked for, and so are the headers.
+	Body []byte `json:"body,omitempty"`
+	// Size is that of the body.
+	Size int `json:"size,omitempty"`
+}
+
+func decodeResult(stored []byte, whole bool) *Result {
+	var result Result
+	if response, isHTTP := httpcore.DecodeResponse(stored); isHTTP {
+		result = Result{Status: response.Status, Headers: response.Header, Body: response.Body}
+	} else if len(stored) > 0 {
+		result.Body = stored[1:] // behind its kind
+	}
+	if result.Size = len(result.Body); !whole {
+		result.Headers, result.Body = nil, nil
+	}
+	return &result
+}
+
+// encode gives the result the form in which the record's own adapter would have stored it.
+func (r *Result) encode(record *Record) ([]byte, error) {
+	switch record.Strategy {
+	case "call", "step":
+		value := bytes.TrimPrefix(r.Body, []byte("\uFEFF"))
+		if !json.Valid(value) || r.Status >= http.StatusMultipleChoices {
+			return nil, refuse(http.StatusBadRequest, "The record %s is of a Go call, so the body must be its value in JSON, with no error status.", record.ID)
+		}
+		return append([]byte{marks.ResultValue}, value...), nil
+	case "message", "position":
+		return []byte{marks.ResultHandled}, nil
+	case "grpc":
+		return nil, refuse(http.StatusBadRequest, "The record %s is of a gRPC call, whose answer only a recover hook can give. It can be released.", record.ID)
+	}
+	stored, err := httpcore.EncodeResponse(httpcore.Response{Status: r.Status, Header: r.Headers, Body: r.Body})
+	if err != nil {
+		return nil, refuse(http.StatusBadRequest, "The result cannot be stored: %v.", err)
+	}
+	return stored, nil
+}

@@ -1,0 +1,49 @@
+package idemhttp
+
+import (
+	"encoding/json"
+	"errors"
+	"net/http"
+
+	"github.com/idem/idem"
+)
+
+// StateHandler tells a caller the state of its own key, as {"key", "state"}, and runs nothing. It answers 404 if that
+// caller has no such record. Its pattern must end in {key...}. The caller is read as by the guard, or by one of the others.
+func (g *Guard) StateHandler(others ...*Guard) http.Handler {
+	guards := append([]*Guard{g}, others...)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		key := r.PathValue("key")
+		state, err := stateOf(guards, r, key)
+		if err != nil {
+			g.guard.Refuse(w, r, g.guard.Core.Refusal(err))
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		w.Header().Set("Cache-Control", "no-store")
+		if state == idem.Absent {
+			w.WriteHeader(http.StatusNotFound)
+		}
+		_ = json.NewEncoder(w).Encode(map[string]string{"key": key, "state": state.String()}) //nolint:errchkjson // the client has gone
+	})
+}
+
+// stateOf never says Absent when the store has failed, or when no guard could tell who asks.
+func stateOf(guards []*Guard, r *http.Request, key string) (_ idem.State, refusal error) {
+	asked := false
+	for _, guard := range guards {
+		state, err := guard.guard.KeyState(r, key)
+		switch {
+		case state != idem.Absent || errors.Is(err, idem.ErrStoreUnavailable) || errors.Is(err, idem.ErrUpstreamUnavailable):
+			return state, err
+		case err == nil:
+			asked = true
+		case refusal == nil:
+			refusal = err
+		}
+	}
+	if asked {
+		return idem.Absent, nil
+	}
+	return idem.Absent, refusal
+}

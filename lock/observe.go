@@ -1,0 +1,40 @@
+package lock
+
+import "time"
+
+// Observer is told what a locker does, as package idemprom is. Either function may be nil.
+// They are called concurrently, and must be quick.
+type Observer struct {
+	// Waited is told how long a caller waited for its turn, and why it got no lock, or nil. Re-entry is no wait.
+	Waited func(took time.Duration, err error)
+	// Lost is told of a lock that was not held to the end.
+	Lost func()
+
+	earlier *Observer
+}
+
+// Observe adds an observer, also to the lockers that share this one's locks through [Locker.With].
+func (l *Locker) Observe(observer Observer) {
+	for {
+		if observer.earlier = l.observers.Load(); l.observers.CompareAndSwap(observer.earlier, &observer) {
+			return
+		}
+	}
+}
+
+func (o *Observer) tellOfWait(took time.Duration, err error) {
+	for ; o != nil; o = o.earlier {
+		if o.Waited != nil {
+			o.Waited(took, err)
+		}
+	}
+}
+
+func (c *core) reportLoss(name string, token int64, cause error) {
+	for o := c.observers.Load(); o != nil; o = o.earlier {
+		if o.Lost != nil {
+			o.Lost()
+		}
+	}
+	c.log.Error("a lock was lost", "name", name[:min(len(name), 200)], "token", token, "error", cause)
+}

@@ -1,0 +1,163 @@
+package idem
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+)
+
+// Observer is told what an engine does, as packages idemprom and idemotel are. Any function may be nil.
+// They are called concurrently and on the request's way, so they must be quick.
+type Observer struct {
+	// Arrive is told of a protected request. The work gets the values of the context
+	// that it returns, and a new record gets the label, unless that has no name.
+	Arrive func(ctx context.Context, route string) (context.Context, Label)
+	// Leave is told once what became of the request, with the context that Arrive returned.
+	Leave func(ctx context.Context, event *Event)
+	// StoreCall is told of each claim, get, renew and finish, and whether the store failed it.
+	StoreCall func(call string, took time.Duration, failed bool)
+}
+
+// The outcomes of a request that was not refused.
+const (
+	Executed = "executed"
+	Replayed = "replayed"
+)
+
+// Event is what became of one request.
+type Event struct {
+	Route, Strategy string
+	// Outcome is [Executed], [Replayed] or a refusal's [Code]. It is empty if there was nothing
+	// to decide, as for a webhook's handshake or a request that a guard further out protects.
+	Outcome string
+	// Waited is the time spent waiting for a duplicate to finish.
+	Waited time.Duration
+	// ID is zero for a request that was refused before it had one.
+	ID ID
+	// Earlier is the record of an earlier request that this one met, or an absent one.
+	Earlier Record
+}
+
+// Observe adds an observer, for as long as the engine lives.
+func (e *Engine) Observe(observer Observer) {
+	for {
+		old := e.observers.Load()
+		all := []Observer{observer}
+		if old != nil {
+			all = slices.Concat(*old, all)
+		}
+		if e.observers.CompareAndSwap(old, &all) {
+			return
+		}
+	}
+}
+
+// Observed reports whether the engine has an observer, so that an adapter can spare itself naming the route.
+func (e *Engine) Observed() bool { return e.observers.Load() != nil }
+
+// visit is what the observers are to be told of a request. It is nil if there are none.
+type visit struct {
+	Event
+	ctx       context.Context
+	observers []Observer
+	labels    []Label
+	run       *Run
+}
+
+// Arrive is for adapters. It tells the observers of a request, and returns the context to begin it with. Leave must follow.
+func (e *Engine) Arrive(ctx context.Context, req *Request, route string) context.Context {
+	observers := e.observers.Load()
+	if observers == nil {
+		return ctx
+	}
+	v := &visit{Event: Event{Route: route}, observers: *observers}
+	for i := range v.observers {
+		if arrive := v.observers[i].Arrive; arrive != nil {
+			var label Label
+			if ctx, label = arrive(ctx, route); label.Name != "" {
+				v.labels = append(v.labels, label)
+			}
+		}
+	}
+	req.visit, v.ctx = v, ctx
+	return ctx
+}
+
+// Leave is for adapters, after any Run is settled. The code is that of a refusal which the adapter has given, or empty.
+func (e *Engine) Leave(req *Request, code Code) {
+	v := req.visit
+	if v == nil {
+		return
+	}
+	switch req.visit, v.Strategy = nil, req.Strategy; {
+	case code != "":
+		v.Outcome = string(code)
+	case v.run != nil:
+		v.Outcome = v.run.outcome()
+	}
+	for i := range v.observers {
+		if leave := v.observers[i].Leave; leave != nil {
+			leave(v.ctx, &v.Event)
+		}
+	}
+}
+
+func (r *Run) outcome() string {
+	switch {
+	case r.RolledBack() != nil:
+		return string(ErrRolledBack)
+	case r.inDoubt:
+		return string(ErrOutcomeUnknown)
+	}
+	return Executed
+}
+
+// decided notes what Begin returns.
+func (v *visit) decided(run *Run, err error) {
+	refusal, refused := errors.AsType[*Error](err)
+	switch v.run, v.Outcome = run, ""; {
+	case errors.Is(err, ErrNested):
+	case refused:
+		v.Outcome = string(refusal.Code)
+	case err != nil && v.Waited > 0: // the caller has stopped waiting
+		v.Outcome = string(ErrInProgress)
+	case err == nil && run == nil:
+		v.Outcome = Replayed
+	}
+}
+
+// startCall returns zero if nobody is told of the call.
+func (e *Engine) startCall() time.Duration {
+	if e.observers.Load() == nil {
+		return 0
+	}
+	return max(e.now(), 1)
+}
+
+func (e *Engine) endCall(call string, start time.Duration, err error) {
+	if start != 0 {
+		e.tellOfCall(call, max(e.now()-start, 0), err != nil && !errors.Is(err, ErrNotOwner))
+	}
+}
+
+func (e *Engine) tellOfCall(call string, took time.Duration, failed bool) {
+	for _, observer := range *e.observers.Load() {
+		if observer.StoreCall != nil {
+			observer.StoreCall(call, took, failed)
+		}
+	}
+}
+
+// Load is what an engine has on its hands.
+type Load struct {
+	// InFlight counts the calls that are running, waiting or being recorded. Waiters counts those that wait.
+	InFlight, Waiters int64
+	// PendingWrites are those that the store has not taken, and that are retried in the background.
+	PendingWrites int64
+}
+
+// Load returns the present load.
+func (e *Engine) Load() Load {
+	return Load{e.lanes.inFlight(), e.waiters.Used(), e.pendingWrites.Load()}
+}
