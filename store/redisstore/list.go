@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"maps"
@@ -8,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/redis/rueidis"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/rules"
@@ -16,6 +18,7 @@ import (
 // cursor is where a listing stands. SCAN decides how many keys it gives, so
 // those that did not fit on a page wait here.
 type cursor struct {
+	Indexed bool   // it goes through the index, and not through all keys
 	Node    string // being scanned, or the last one that was
 	Scan    uint64
 	Pending []string
@@ -25,79 +28,99 @@ const scanStep = 1000
 
 func (t *table) List(ctx context.Context, query idem.Query) (page idem.Page, err error) {
 	var at cursor
-	if query.After != "" && json.Unmarshal([]byte(query.After), &at) != nil {
+	if t.upkeep.start(); query.After == "" && query.Unfinished {
+		if at.Indexed, err = t.client.Do(ctx, t.client.B().Exists().Key(wholeKey).Build()).AsBool(); err != nil {
+			return page, fail(err)
+		}
+	} else if query.After != "" && json.Unmarshal([]byte(query.After), &at) != nil {
 		return page, rules.BadCursor(query)
 	}
-	for more := true; more && len(at.Pending) == 0; {
-		if more, err = t.scan(ctx, &at, query); err != nil || !more {
+	for more := true; len(at.Pending) == 0; {
+		if at.Pending, more, err = t.nextKeys(ctx, &at, query); err != nil || !more {
 			return page, fail(err)
 		}
 	}
 	keys := at.Pending[:min(len(at.Pending), query.Limit)]
 	at.Pending = at.Pending[len(keys):]
-	for _, key := range keys {
-		id, _ := idOf(key)
-		row, err := t.Read(ctx, id)
-		if err != nil {
-			return idem.Page{}, err
-		}
-		if record := row.Live(); record.State != idem.Absent && (!query.Unfinished || record.State != idem.Done) {
-			record.Result = nil
-			page.Records = append(page.Records, record)
-		}
+	if page.Records, err = t.readEach(ctx, keys); err != nil {
+		return idem.Page{}, err
 	}
+	page.Records = slices.DeleteFunc(page.Records, func(record idem.Record) bool {
+		return record.State == idem.Absent || query.Unfinished && record.State == idem.Done
+	})
 	next, err := json.Marshal(at)
 	page.Next = string(next)
 	return page, err
 }
 
-// scan takes one step, and reports false once every node has been scanned.
-func (t *table) scan(ctx context.Context, at *cursor, query idem.Query) (more bool, err error) {
+// readers is enough to fill batches, and few enough for results of any size.
+const readers = 32
+
+func (t *table) readEach(ctx context.Context, keys []string) ([]idem.Record, error) {
+	records := make([]idem.Record, len(keys))
+	var group errgroup.Group
+	for first := range min(readers, len(keys)) {
+		group.Go(func() error {
+			for i := first; i < len(keys); i += readers {
+				id, _ := idOf(keys[i])
+				row, err := t.Read(ctx, id)
+				if err != nil {
+					return err
+				}
+				row.Meta, row.Result = bytes.Clone(row.Meta), nil // or it would pin the result
+				records[i] = row.Live()
+			}
+			return nil
+		})
+	}
+	return records, group.Wait()
+}
+
+// nextKeys takes one step, and reports false once none is left.
+func (t *table) nextKeys(ctx context.Context, at *cursor, query idem.Query) (keys []string, more bool, err error) {
+	switch {
+	case !query.Unfinished:
+		return t.scan(ctx, at, query.Limit)
+	case at.Indexed && at.Node != "" && at.Scan == 0:
+		return nil, false, nil
+	case at.Indexed:
+		at.Node = indexKey
+		keys, _, at.Scan, err = t.index.sift(ctx, at.Scan)
+		return keys, true, err
+	}
+	if keys, more, err = t.scan(ctx, at, scanStep); err != nil {
+		return nil, false, err
+	}
+	holders, err := t.index.holders(ctx, keys)
+	keys = keys[:0]
+	for _, holder := range holders {
+		if holder != "" {
+			keys = append(keys, holder.key())
+		}
+	}
+	return keys, more, err
+}
+
+// scan takes one step through all records, and reports false once every node has been scanned.
+func (t *table) scan(ctx context.Context, at *cursor, count int) (keys []string, more bool, err error) {
 	nodes, err := t.primaries(ctx)
 	if err != nil {
-		return false, err
+		return nil, false, err
 	}
 	if at.Scan == 0 || nodes[at.Node] == nil {
 		later := slices.DeleteFunc(slices.Sorted(maps.Keys(nodes)), func(name string) bool { return name <= at.Node })
 		if len(later) == 0 {
-			return false, nil
+			return nil, false, nil
 		}
 		at.Node, at.Scan = later[0], 0
 	}
-	node, count := nodes[at.Node], int64(query.Limit)
-	if query.Unfinished {
-		count = scanStep
-	}
-	found, err := node.Do(ctx, node.B().Scan().Cursor(at.Scan).Match(keyPrefix+"*").Count(count).Build()).AsScanEntry()
-	if err != nil {
-		return false, err
-	}
-	at.Scan, at.Pending = found.Cursor, slices.DeleteFunc(found.Elements, func(key string) bool {
+	node := nodes[at.Node]
+	found, err := node.Do(ctx, node.B().Scan().Cursor(at.Scan).Match(keyPrefix+"*").Count(int64(count)).Build()).AsScanEntry()
+	at.Scan = found.Cursor
+	return slices.DeleteFunc(found.Elements, func(key string) bool {
 		_, ours := idOf(key)
 		return !ours
-	})
-	if query.Unfinished {
-		at.Pending, err = t.unfinished(ctx, at.Pending)
-	}
-	return true, err
-}
-
-// unfinished reads only the state of each key.
-func (t *table) unfinished(ctx context.Context, keys []string) (kept []string, err error) {
-	commands := make(rueidis.Commands, len(keys))
-	for i, key := range keys {
-		commands[i] = t.client.B().Getrange().Key(key).Start(stateAt).End(stateAt).Build()
-	}
-	for i, result := range t.client.DoMulti(ctx, commands...) {
-		state, err := result.ToString()
-		if err != nil {
-			return nil, err
-		}
-		if state != "" && idem.State(state[0]) != idem.Done {
-			kept = append(kept, keys[i])
-		}
-	}
-	return kept, nil
+	}), true, err
 }
 
 // primaries returns the servers that take writes, by address.

@@ -27,8 +27,9 @@ type call struct {
 	key    string
 	script *script
 	// args are the script's. The second is the one that can be large, and a claim's value.
-	args [3]string
-	life int64 // of a claim
+	args  [3]string
+	life  int64 // of a claim
+	opens entry // of a call that can start a record
 
 	reply rueidis.RedisMessage
 	err   error
@@ -74,8 +75,11 @@ func (t *table) writeAll(ctx context.Context, calls []*call) { t.write(ctx, call
 // write sends a SET for each claim, and the rest through as few scripts as the topology allows.
 func (t *table) write(ctx context.Context, calls []*call, replicas int64) {
 	claims, scripts := t.group(calls)
+	opened := openedBy(calls)
 	for loaded := true; len(claims)+len(scripts) > 0; loaded = false {
-		commands := make(rueidis.Commands, 0, len(claims)+len(scripts)+3)
+		commands := make(rueidis.Commands, 0, len(claims)+len(scripts)+4)
+		commands = t.index.appendChange(commands, "SADD", opened) // if this fails alone, the next audit makes up for it
+		firstClaim := len(commands)
 		for _, c := range claims {
 			commands = append(commands, t.client.B().Set().Key(c.key).Value(c.args[1]).Nx().Get().PxMilliseconds(c.life).Build())
 		}
@@ -90,10 +94,10 @@ func (t *table) write(ctx context.Context, calls []*call, replicas int64) {
 		results := t.pipeline(ctx, commands, calls[0].key, replicas)
 		var answered clock
 		if timed {
-			answered, _ = readClock(results[len(claims)]) // a claim without one is not remembered
+			answered, _ = readClock(results[firstScript-1]) // a claim without one is not remembered
 		}
 		for i, c := range claims {
-			c.reply, c.err = results[i].ToMessage()
+			c.reply, c.err = results[firstClaim+i].ToMessage()
 			c.clock = answered
 		}
 		for i, some := range scripts {
@@ -101,6 +105,15 @@ func (t *table) write(ctx context.Context, calls []*call, replicas int64) {
 		}
 		claims, scripts = nil, slices.DeleteFunc(scripts, func(some []*call) bool { return !loaded || !hasPrefix(some[0].err, "NOSCRIPT") })
 	}
+}
+
+func openedBy(calls []*call) (opened []entry) {
+	for i, c := range calls {
+		if c.opens != "" {
+			opened = append(slices.Grow(opened, len(calls)-i), c.opens)
+		}
+	}
+	return opened
 }
 
 func (t *table) group(calls []*call) (claims []*call, scripts [][]*call) {

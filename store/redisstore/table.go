@@ -24,6 +24,8 @@ type table struct {
 	client   rueidis.Client
 	replicas int64
 	bells    *lockqueue.Bells
+	index    index
+	upkeep   *upkeep
 	// These are nil for a cluster, where a batch would wait for its slowest node.
 	// The client then coalesces the calls for each node by itself.
 	reads, writes, locks *batch.Batcher[*call]
@@ -31,8 +33,8 @@ type table struct {
 }
 
 func newTable(client rueidis.Client, replicas int) *table {
-	t := &table{client: client, replicas: int64(replicas)}
-	t.bells = lockqueue.NewBells(t.listen)
+	t := &table{client: client, replicas: int64(replicas), index: newIndex(client)}
+	t.bells, t.upkeep = lockqueue.NewBells(t.listen), newUpkeep(t)
 	if client.Mode() != rueidis.ClientModeCluster {
 		t.reads = batch.New(batch.Options{MaxSize: maxBatch, Timeout: batchTime}, t.readAll)
 		// With two batches under way, the server works on one while the callers of the other run.
@@ -49,6 +51,7 @@ func (t *table) close() {
 		t.reads.Close()
 		t.writes.Close()
 	}
+	t.upkeep.close()
 }
 
 func (t *table) Insert(ctx context.Context, claim *idem.Claim) (created bool, row remote.Row, err error) {
@@ -58,7 +61,8 @@ func (t *table) Insert(ctx context.Context, claim *idem.Claim) (created bool, ro
 		ID: claim.ID, State: idem.Running, Owner: claim.Owner, Meta: claim.Meta,
 		ClaimedAt: time.UnixMilli(0), LeaseUntil: time.UnixMilli(lease), ExpiresAt: time.UnixMilli(life),
 	}
-	c := &freshClaim{call: call{key: keyOf(&claim.ID), life: life}, id: claim.ID, value: encode(&row)}
+	t.upkeep.start()
+	c := &freshClaim{call: call{key: keyOf(&claim.ID), life: life, opens: entryOf(&claim.ID, &claim.Owner)}, id: claim.ID, value: encode(&row)}
 	c.args[1] = rueidis.BinaryString(c.value)
 	reply, err := send(ctx, t.writes, t.writeAll, &c.call)
 	switch {
@@ -73,7 +77,10 @@ func (t *table) Insert(ctx context.Context, claim *idem.Claim) (created bool, ro
 	if err != nil {
 		return false, row, fail(err)
 	}
-	row, err = t.rowOf(ctx, claim.ID, reply)
+	// A claim that may yet go in by a swap must keep its entry, which is pruned if it does not.
+	if row, err = t.rowOf(ctx, claim.ID, reply); err == nil && row.Owner != claim.Owner && claim.Replace == (idem.Owner{}) && row.Live().State != idem.Absent {
+		t.upkeep.forget(c.opens)
+	}
 	return false, row, err
 }
 
@@ -115,6 +122,14 @@ func (t *table) Now(ctx context.Context) (time.Time, error) {
 }
 
 func (t *table) Update(ctx context.Context, finish *idem.Finish) (bool, error) {
+	applied, err := t.update(ctx, finish)
+	if applied && finish.State == idem.Done {
+		t.upkeep.forget(entryOf(&finish.ID, &finish.Owner))
+	}
+	return applied, err
+}
+
+func (t *table) update(ctx context.Context, finish *idem.Finish) (bool, error) {
 	if swap := t.fresh.completion(finish); swap != nil {
 		if swapped, err := isOne(send(ctx, t.writes, t.writeAll, swap)); swapped || err != nil {
 			return swapped, err
@@ -130,7 +145,14 @@ func (t *table) Swap(ctx context.Context, old, next *remote.Row) (bool, error) {
 		identity = appendIdentity(nil, old)
 	}
 	swap := newSwap(keyOf(&old.ID), identity, next)
-	return isOne(send(ctx, t.writes, t.writeAll, &swap))
+	if next != nil && next.State == idem.Running {
+		swap.opens = entryOf(&next.ID, &next.Owner)
+	}
+	swapped, err := isOne(send(ctx, t.writes, t.writeAll, &swap))
+	if swapped && old.Exists && (next == nil || next.Owner != old.Owner || next.State == idem.Absent) {
+		t.upkeep.forget(entryOf(&old.ID, &old.Owner))
+	}
+	return swapped, err
 }
 
 func newSwap(key string, identity []byte, next *remote.Row) call {
