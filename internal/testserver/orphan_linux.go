@@ -2,5 +2,5 @@ package testserver
 
 import "syscall"
 
-// endWithParent stops a server whose test was killed or timed out.
-func endWithParent(attributes *syscall.SysProcAttr) { attributes.Pdeathsig = syscall.SIGKILL }
+// EndWithParent stops a process whose test was killed or timed out.
+func EndWithParent(attributes *syscall.SysProcAttr) { attributes.Pdeathsig = syscall.SIGKILL }

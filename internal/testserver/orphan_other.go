@@ -4,5 +4,5 @@ package testserver
 
 import "syscall"
 
-// endWithParent has no means to, on this system.
-func endWithParent(*syscall.SysProcAttr) {}
+// EndWithParent has no means to, on this system.
+func EndWithParent(*syscall.SysProcAttr) {}

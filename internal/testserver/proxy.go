@@ -11,20 +11,22 @@ type Mode int
 
 // The modes.
 const (
-	Pass Mode = iota
-	Down      // every connection is closed
-	Hung      // connections are accepted, and nothing is delivered
+	Pass    Mode = iota
+	Down         // every connection is closed
+	Hung         // connections are accepted, and nothing is delivered
+	Stalled      // what is sent waits for Pass, and then arrives even if its sender has gone
 )
 
 // Proxy stands between a client and a real server, and fails as a network would.
 type Proxy struct {
 	Address string
-	target  string
 	socket  net.Listener
 	pumps   sync.WaitGroup
 
 	mu        sync.Mutex
+	target    string
 	mode      Mode
+	changed   sync.Cond // of mode
 	loseReply func(request []byte) bool
 	conns     map[net.Conn]bool
 }
@@ -36,6 +38,7 @@ func NewProxy(target string) (*Proxy, error) {
 		return nil, err
 	}
 	p := &Proxy{Address: socket.Addr().String(), target: target, socket: socket, conns: map[net.Conn]bool{}}
+	p.changed.L = &p.mu
 	p.pumps.Go(func() {
 		for client, err := socket.Accept(); err == nil; client, err = socket.Accept() {
 			p.pumps.Go(func() { p.serve(client) })
@@ -44,15 +47,25 @@ func NewProxy(target string) (*Proxy, error) {
 	return p, nil
 }
 
-// Set changes the mode. Connections survive only into Hung, since otherwise they would have lost bytes.
+// Set changes the mode. Connections end, since they may have lost bytes, except into Hung and into or through Stalled.
 func (p *Proxy) Set(mode Mode) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.mode = mode; mode != Hung {
+	survive := mode == Hung || mode == Stalled && p.mode != Hung || mode == Pass && p.mode == Stalled
+	p.mode = mode
+	p.changed.Broadcast()
+	if !survive {
 		for conn := range p.conns {
 			_ = conn.Close() // its pump reports nothing
 		}
 	}
+}
+
+// SetTarget says where new connections go. With "" they are closed.
+func (p *Proxy) SetTarget(target string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.target = target
 }
 
 // LoseReplies delivers the requests that choose picks, and cuts the connection when their reply comes.
@@ -72,7 +85,7 @@ func (p *Proxy) Close() {
 func (p *Proxy) serve(client net.Conn) {
 	defer client.Close()
 	p.mu.Lock()
-	down := p.mode == Down
+	target, down := p.target, p.mode == Down || p.target == ""
 	p.conns[client] = true
 	p.mu.Unlock()
 	defer func() {
@@ -83,7 +96,7 @@ func (p *Proxy) serve(client net.Conn) {
 	if down {
 		return
 	}
-	server, err := new(net.Dialer).DialContext(context.Background(), "tcp", p.target)
+	server, err := new(net.Dialer).DialContext(context.Background(), "tcp", target)
 	if err != nil {
 		return
 	}
@@ -102,7 +115,10 @@ func (p *Proxy) pump(from, to net.Conn, allow func([]byte) bool) {
 	for buffer := make([]byte, 64<<10); ; {
 		n, err := from.Read(buffer)
 		p.mu.Lock()
-		hung, allowed := p.mode == Hung, err == nil && allow(buffer[:n])
+		for p.mode == Stalled {
+			p.changed.Wait()
+		}
+		hung, allowed := p.mode == Hung, err == nil && p.mode != Down && allow(buffer[:n])
 		p.mu.Unlock()
 		if !allowed {
 			return

@@ -1,0 +1,79 @@
+//go:build unix
+
+package chaos_test
+
+import (
+	"context"
+	"math/rand/v2"
+	"time"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/lock"
+)
+
+// lockCall is an Acquire, Renew or Release.
+type lockCall struct {
+	method string
+	owner  int
+	lease  time.Duration
+
+	held  bool
+	token int64
+}
+
+// lockState is written from the comments of [lock.Backend]. A holder stays in it until it is released or replaced.
+type lockState struct {
+	holder int
+	until  time.Duration // the holder has it at least this long
+	token  int64         // the largest that was seen
+	clock  time.Duration // a time that must have passed, since a holder was replaced
+}
+
+func stepLock(s lockState, c timed[lockCall]) (lockState, bool) {
+	mine, mayHaveLapsed, held := s.holder == c.call.owner, c.returned >= s.until, c.call.held || c.inDoubt()
+	until := max(s.until, c.sent+c.call.lease-clockSlack)
+	switch {
+	case c.returned < s.clock:
+		return s, false
+	case c.call.method == "Acquire" && !held:
+		return s, s.holder != 0 && !mine
+	case c.call.method == "Acquire":
+		if !mine {
+			s.clock = max(s.clock, s.until)
+		}
+		return lockState{c.call.owner, until, max(s.token, c.call.token), s.clock}, (mine || mayHaveLapsed) && c.call.token > s.token
+	case !mine || !held:
+		return s, !held && (!mine || mayHaveLapsed)
+	case c.call.method == "Renew":
+		s.until = until
+	default:
+		s.holder, s.until = 0, 0
+	}
+	return s, true
+}
+
+func testLockBackend(t *trial) {
+	stores, locks := openInstances(t), &subjects[lockCall]{trial: t}
+	t.drive(instances*callersPerInstance, func(client int, random *rand.Rand) {
+		on, owner := locks.enter(random)
+		lease := pick(random, shortLeases...)
+		// Those who were refused go on too, and some holders leave the lock to lapse.
+		for _, method := range pick(random, []string{"Acquire", "Release"}, []string{"Acquire", "Renew", "Release"}, []string{"Acquire", "Acquire", "Release", "Renew"}, []string{"Acquire", "Renew"}) {
+			call := lockCall{method: method, owner: owner, lease: lease}
+			locks.perform(on, &call, func(ctx context.Context) (string, error) { return call.send(ctx, stores[client%instances], on.name) })
+		}
+	})
+	wantLinearizable(locks, stepLock)
+	t.expect("Acquire accepted", "Acquire rejected", "Renew accepted", "Renew rejected", "Release accepted", "Release rejected")
+}
+
+func (c *lockCall) send(ctx context.Context, backend lock.Backend, name string) (string, error) {
+	id := idem.Identity{Key: name}.ID()
+	change := lock.Change{ID: lock.ID(id[:]), Lease: c.lease}
+	*map[string]*lock.Owner{"Acquire": &change.Acquire, "Renew": &change.Renew, "Release": &change.Release}[c.method] = ownerOf(name, c.owner)
+	outcome, err := backend.ChangeLock(ctx, change)
+	if err == nil {
+		c.held, c.token = outcome.Held || outcome.Token != 0, outcome.Token
+	}
+	return c.method + acceptance(c.held), err
+}
