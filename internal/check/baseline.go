@@ -11,12 +11,13 @@ type baseline struct {
 	marks        []string          // paths whose values differ between all runs; identifiers first
 	constants    map[string]member // what all runs have in common
 	trustsReplay bool              // a first run is not declared a replay
+	refuses      bool              // a repeat of finished work is refused, and not answered
 	work         time.Duration     // of the quickest run
 }
 
 func learn(first response, controls, repeats []response) baseline {
 	runs := append([]response{first}, controls...)
-	b := baseline{constants: map[string]member{}, trustsReplay: !first.replayed(), work: first.work}
+	b := baseline{constants: map[string]member{}, trustsReplay: !first.replayed(), refuses: slices.ContainsFunc(repeats, response.refused), work: first.work}
 	if slices.ContainsFunc(runs, func(r response) bool { return !r.accepted }) {
 		return b
 	}
@@ -30,7 +31,7 @@ func learn(first response, controls, repeats []response) baseline {
 		switch m := first.members[path]; {
 		case len(values) == 1:
 			b.constants[path] = m
-		case len(values) < len(runs) || values[""]:
+		case len(values) < len(runs) || values[""]: // could be the same by chance
 		case m.identifies():
 			identifiers = append(identifiers, path)
 		default:
@@ -67,11 +68,12 @@ func (s *session) compare(earlier, later response) (relation, string) {
 		return unclear, later.summary
 	}
 	var same, changed []string
+	sameID := false
 	for _, path := range s.baseline.marks {
 		switch before, after := earlier.members[path].value, later.members[path].value; {
 		case before == "" || after == "":
 		case before == after:
-			same = append(same, path)
+			same, sameID = append(same, path), sameID || later.members[path].identifies()
 		default:
 			changed = append(changed, path)
 		}
@@ -86,7 +88,7 @@ func (s *session) compare(earlier, later response) (relation, string) {
 		before, after := earlier.members[changed[0]], later.members[changed[0]]
 		got += " with " + s.quote(after) + " after " + s.quote(before)
 		// A refusal under status 200 differs too, but also in what runs have in common.
-		if !declared && (after.identifies() || len(same) == 0 && s.baseline.looksLikeRun(later)) {
+		if !declared && !sameID && (after.identifies() || len(same) == 0 && s.baseline.looksLikeRun(later)) {
 			return newRun, got
 		}
 		return unclear, got
@@ -114,4 +116,4 @@ func (b baseline) showsRun(r response) bool {
 	return r.accepted && !slices.ContainsFunc(b.marks, func(path string) bool { return r.members[path].value == "" })
 }
 
-func (s *session) quote(m member) string { return s.secrets.printable(m.name + "=" + m.value) }
+func (s *session) quote(m member) string { return s.secrets.printable(m.String()) }

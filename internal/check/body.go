@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -69,79 +67,31 @@ func formatOf(contentType string) string {
 	return mediaType
 }
 
-// change is another request to send under a key that has been used.
-type change struct {
-	body        []byte
-	description string
+// field is a named value of a request's body.
+type field struct {
+	name, value string
+	at          int // where the value starts
 }
 
-var (
-	// Each captures a field's name and its value, without quotes or an exponent.
-	fieldPatterns = map[string]*regexp.Regexp{
-		typeJSON: regexp.MustCompile(`"([^"\\]+)"\s*:\s*(?:(-?[\d.]+)|"((?:[^"\\]|\\.)*)")`),
-		typeForm: regexp.MustCompile(`([^&=]+)=([^&]*)`),
-		typeXML:  regexp.MustCompile(`<([\w:.-]+)>([^<]+)</`),
-	}
-	// Only these are changed: another id or account number would aim a real write at someone else.
-	changeableNames = []*regexp.Regexp{
-		regexp.MustCompile(`(^|_)(amount|price|total|sum|cents|fee|quantity|qty|count|value|n)(_cents|_minor)?$`),
-		regexp.MustCompile(`(^|_)(description|note|memo|comment|message|text|title|subject|reason|label)$|^(name|item)$`),
-	}
-	decimal = regexp.MustCompile(`^-?\d+(\.\d+)?$`)
-)
-
-// chooseChange returns nil for a body that it cannot change and keep valid.
-func chooseChange(body, given []byte, contentType string) (*change, error) {
-	if given != nil {
-		changed, _, err := prepareBody(given, contentType)
-		if err == nil && bytes.Equal(bytes.TrimSpace(changed), bytes.TrimSpace(body)) {
-			err = errors.New("it is the same as --data: give another valid request")
-		}
-		return &change{changed, "the body of --changed-data"}, err
-	}
-	format := formatOf(contentType)
-	if changed := changeField(body, fieldPatterns[format]); changed != nil {
-		return changed, nil
-	}
-	const added = "the field idem_check added"
-	switch rest, isObject := bytes.CutPrefix(bytes.TrimSpace(body), []byte("{")); {
-	case format == typeJSON && isObject:
-		if !bytes.HasPrefix(bytes.TrimSpace(rest), []byte("}")) {
-			rest = slices.Concat([]byte(","), rest)
-		}
-		return &change{slices.Concat([]byte(`{"idem_check":"changed"`), rest), added}, nil
-	case format == typeForm:
-		return &change{bytes.TrimPrefix(slices.Concat(body, []byte("&idem_check=changed")), []byte("&")), added}, nil
-	case format == typeText:
-		return &change{slices.Concat(body, []byte("x")), "an x appended"}, nil
-	}
-	return nil, nil
+// Each captures a field's name and its value, without quotes or an exponent.
+var fieldPatterns = map[string]*regexp.Regexp{
+	typeJSON: regexp.MustCompile(`"([^"\\]+)"\s*:\s*(?:(-?[\d.]+)|"((?:[^"\\]|\\.)*)")`),
+	typeForm: regexp.MustCompile(`([^&=]+)=([^&]*)`),
+	typeXML:  regexp.MustCompile(`<([\w:.-]+)>([^<]+)</`),
 }
 
-func changeField(body []byte, pattern *regexp.Regexp) *change {
+// fieldsOf works on the text, so that changing a field leaves every other byte alone.
+func fieldsOf(body []byte, contentType string) (fields []field) {
+	pattern := fieldPatterns[formatOf(contentType)]
 	if pattern == nil {
 		return nil
 	}
-	fields := pattern.FindAllSubmatchIndex(body, -1)
-	for _, changeable := range changeableNames {
-		for _, at := range fields {
-			name := string(body[at[2]:at[3]])
-			if !changeable.MatchString(snakeCase(name)) {
-				continue
-			}
-			value := at[4:]
-			if value[0] < 0 {
-				value = value[2:]
-			}
-			old := string(body[value[0]:value[1]])
-			next, how := old+"x", "with an x appended"
-			if decimal.MatchString(old) {
-				last := len(old) - 1
-				next = old[:last] + string("1234567898"[old[last]-'0']) // the smallest step, with no carry
-				how = fmt.Sprintf("%s in place of %s", next, old)
-			}
-			return &change{slices.Concat(body[:value[0]], []byte(next), body[value[1]:]), name + " " + how}
+	for _, at := range pattern.FindAllSubmatchIndex(body, maxMembers) {
+		value := at[4:]
+		if value[0] < 0 {
+			value = value[2:]
 		}
+		fields = append(fields, field{string(body[at[2]:at[3]]), string(body[value[0]:value[1]]), value[0]})
 	}
-	return nil
+	return fields
 }

@@ -4,6 +4,7 @@ package check
 
 import (
 	"context"
+	"net/http"
 	"time"
 
 	"github.com/google/uuid"
@@ -13,7 +14,7 @@ import (
 type Checker struct {
 	endpoint     endpoint
 	caller       request // without a key
-	otherCaller  *request
+	otherCaller  headers // nil when there is none
 	change       *change
 	secrets      secrets
 	ignoredNames []string
@@ -22,16 +23,15 @@ type Checker struct {
 // request is what differs between the requests of a check.
 type request struct {
 	key     string
+	quoted  bool // the key is sent as a structured-field string
 	headers headers
 	body    []byte
 }
 
-func (r request) withKey(key string) request {
-	r.key = key
+func (r request) withFreshKey() request {
+	r.key = uuid.NewString()
 	return r
 }
-
-func (r request) withFreshKey() request { return r.withKey(uuid.NewString()) }
 
 // Target names the method and the host. The rest of the URL may hold a credential.
 func (c *Checker) Target() string { return c.endpoint.method + " " + c.endpoint.origin() }
@@ -47,8 +47,8 @@ func (c *Checker) Change() string {
 // Run sends real writes. Its error is the context's.
 func (c *Checker) Run(ctx context.Context) (Report, error) {
 	report := Report{Target: c.Target()}
-	s := &session{Checker: c, original: c.caller.withFreshKey()}
-	s.first = s.send(ctx, s.original)
+	s := &session{Checker: *c}
+	s.begin(ctx)
 	report.Probed = s.first.accepted
 	for _, probe := range []struct {
 		name    string
@@ -88,10 +88,23 @@ func unless(given bool, flag string) string {
 
 // session is one run of the probes.
 type session struct {
-	*Checker
+	Checker
 	original request
 	first    response
 	baseline baseline
+}
+
+// begin sends the first request. Most APIs take a bare key, but one that follows the IETF draft strictly wants it quoted.
+func (s *session) begin(ctx context.Context) {
+	s.original = s.caller.withFreshKey()
+	if s.first = s.send(ctx, s.original); s.first.status != http.StatusBadRequest {
+		return
+	}
+	quoted := s.original
+	quoted.quoted = true
+	if answer := s.send(ctx, quoted); answer.accepted {
+		s.original, s.first, s.caller.quoted = quoted, answer, true
+	}
 }
 
 func (s *session) send(ctx context.Context, r request) response {

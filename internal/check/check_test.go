@@ -1,14 +1,14 @@
 package check_test
 
 import (
-	"cmp"
 	"context"
-	"encoding/base64"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
+	"log"
 	"net/http"
-	"slices"
+	"net/http/httptest"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -20,169 +20,322 @@ import (
 	"github.com/idem/idem/internal/testkit"
 )
 
-func run(t *testing.T, options check.Options) (check.Report, string) {
-	t.Helper()
-	report := testkit.Must(testkit.Must(check.New(options)).Run(t.Context()))
-	var table strings.Builder
-	testkit.Check(report.WriteTable(&table))
-	return report, table.String()
+func payment(url string) check.Options {
+	return check.Options{
+		URL: url, Body: []byte(`{"amount":100}`),
+		Headers: []string{"Authorization: Bearer alice-token"}, OtherCaller: []string{"Authorization: Bearer bob-token"},
+	}
 }
 
-func TestVerdicts(t *testing.T) {
-	t.Parallel()
-	// In the order repeat, concurrent, changed-body, hang-up, other-caller.
-	const sound, unprotected, unreadable = "pass pass pass pass pass", "fail fail fail fail pass", "? ? ? ? ?"
-	for name, test := range map[string]struct {
-		handler http.Handler
-		gateway bool
-		options check.Options
-		want    string
-	}{
-		"gateway":                     {handler: slow(bare(`{"id":{n}}`)), gateway: true, want: sound},
-		"gateway, constant responses": {handler: slow(bare(`ok`)), gateway: true, want: sound},
-		"bare":                        {handler: bare(`{"id":{n}}`), want: unprotected},
-		"bare, with a key's echo":     {handler: bare(`{"echo_id":"{key}","receipt":"{random}"}`), want: unprotected},
-		"bare text":                   {handler: bare(`order {n} made at {time}`), want: unprotected},
-		"bare XML":                    {handler: bare(`<order><id>{random}</id></order>`), want: unprotected},
-		"constant responses":          {handler: bare(`{"ok":true}`), want: unreadable},
-		"only incidental members":     {handler: bare(`{"requestId":"{random}","made":"{time}","clock":{unix},"echo":"{key}"}`), want: unreadable},
-		"ignored member":              {handler: bare(`{"meta":{"edge":"{random}"}}`), options: check.Options{Ignore: []string{"meta"}}, want: unreadable},
-		"like Stripe":                 {handler: stripeLike(func(*api) {}), want: sound},
-		"other conventions": {
-			handler: stripeLike(func(a *api) { a.keyHeader, a.replayHeader, a.reusedStatus, a.replayStatus = "X-Key", "", 409, 200 }),
-			options: check.Options{KeyHeader: "X-Key", Method: "patch"}, want: sound,
-		},
-		"check, then write":      {handler: stripeLike(func(a *api) { a.racy = true }), want: "pass fail pass pass pass"},
-		"no fingerprint":         {handler: stripeLike(func(a *api) { a.noFingerprint = true }), want: "pass pass fail pass pass"},
-		"leak across callers":    {handler: stripeLike(func(a *api) { a.sharedKeys = true }), want: "pass pass pass pass fail"},
-		"cancelled by a hang-up": {handler: stripeLike(func(a *api) { a.cancels = true }), want: "pass pass pass fail pass"},
-		"cancelled, no counter":  {handler: stripeLike(func(a *api) { a.cancels, a.randomIDs = true, true }), want: "pass pass pass ? pass"},
-		"refusals for other causes": {want: "? ? ? ? ?", handler: func() http.HandlerFunc {
-			var seen atomic.Int32
-			return func(w http.ResponseWriter, _ *http.Request) {
-				if seen.Add(1) > 1 {
-					http.Error(w, "sold out", http.StatusConflict)
-				}
-			}
-		}()},
-		"rejected": {handler: http.NotFoundHandler(), want: unreadable},
+func run(t *testing.T, options check.Options) check.Report {
+	t.Helper()
+	return testkit.Must(testkit.Must(check.New(options)).Run(t.Context()))
+}
+
+func table(report check.Report) string {
+	var text strings.Builder
+	testkit.Check(report.WriteTable(&text))
+	return text.String()
+}
+
+// want takes the verdicts of repeat, concurrent, changed-body, hang-up and other-caller. A * is any.
+func want(t *testing.T, report check.Report, verdicts string, evidence ...string) {
+	t.Helper()
+	var all string
+	for i, verdict := range strings.Split(verdicts, ", ") {
+		result := report.Probes[i]
+		all += result.Evidence + result.Remedy
+		if verdict != "*" && string(result.Verdict) != verdict || result.Evidence == "" || (result.Remedy == "") != (result.Verdict == check.Pass) {
+			t.Fatalf("want %s, got\n%s", verdicts, table(report))
+		}
+	}
+	for _, text := range evidence {
+		if !strings.Contains(all, text) {
+			t.Errorf("want %q in\n%s", text, table(report))
+		}
+	}
+}
+
+const (
+	allPass    = "pass, pass, pass, pass, pass"
+	allUnclear = "cannot tell, cannot tell, cannot tell, cannot tell, cannot tell"
+)
+
+func TestOtherProductsConventionsPass(t *testing.T) {
+	for name, a := range map[string]*api{
+		"Stripe":            {replayHeader: "Idempotent-Replayed: true", reusedStatus: 400},
+		"strict IETF draft": {wantsQuotes: true},
+		"another header":    {keyHeader: "PayPal-Request-Id", reusedStatus: 409, inFlightStatus: 425},
+		"refuses repeats":   {refusesRepeats: true},
+		"XML":               {answer: answers("<order><id>#</id><state>paid</state></order>")},
+		"a form's redirect": {answer: func(w http.ResponseWriter, r *http.Request, charge int) {
+			http.Redirect(w, r, fmt.Sprint("/orders/", charge), http.StatusSeeOther)
+		}},
+		"a fresh envelope": {answer: func(w http.ResponseWriter, _ *http.Request, charge int) {
+			fmt.Fprintf(w, `{"requestId":%q,"salt":%q,"sent":%q,"data":{"id":%d}}`, rand.Text(), rand.Text(), time.Now().Format(time.RFC3339Nano), charge)
+		}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			options := test.options
-			options.URL = map[bool]func(*testing.T, http.Handler) string{false: serve, true: behindGateway}[test.gateway](t, test.handler) + "/charges"
-			options.Body = []byte(`{"amount":100}`)
-			options.Headers, options.OtherCaller = []string{"Authorization: Bearer alice"}, []string{"Authorization: Bearer bob"}
-			report, table := run(t, options)
-			var verdicts []string
-			for _, result := range report.Probes {
-				verdicts = append(verdicts, strings.Replace(string(result.Verdict), "cannot tell", "?", 1))
-				if result.Evidence == "" || (result.Remedy == "") != (result.Verdict == check.Pass) {
-					t.Errorf("%+v lacks evidence or a remedy", result)
-				}
-			}
-			if got := strings.Join(verdicts, " "); got != test.want || (report.Verdict == check.Fail) != strings.Contains(test.want, "fail") {
-				t.Errorf("got %s, want %s\n%s", got, test.want, table)
+			options := payment(a.start(t))
+			options.KeyHeader = a.keyHeader
+			report := run(t, options)
+			if want(t, report, allPass); report.Verdict != check.Pass {
+				t.Errorf("the verdict is %s", report.Verdict)
 			}
 		})
 	}
 }
 
-func TestOnlyTheURLIsContacted(t *testing.T) {
-	elsewhere := serve(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("another host was contacted") }))
+func TestReplayHeaderIsEvidenceWhereBodiesGiveNone(t *testing.T) {
+	a := &api{replayHeader: "X-Idempotency-Status: HIT", answer: answers("")}
+	want(t, run(t, payment(a.start(t))), "pass, pass, pass, pass, cannot tell", a.replayHeader)
+}
+
+func TestBareAPIFails(t *testing.T) {
+	for name, answer := range map[string]func(http.ResponseWriter, *http.Request, int){
+		"an id":     nil,
+		"a balance": answers(`{"account_id":7,"balance":-#}`),
+		"prose":     answers("Order # was placed"),
+		"an echo of the key": func(w http.ResponseWriter, r *http.Request, charge int) {
+			fmt.Fprintf(w, `{"ref":%q,"id":%d}`, r.Header.Get("Idempotency-Key"), charge)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			want(t, run(t, payment((&api{ignoresKeys: true, answer: answer}).start(t))), "fail, fail, fail, fail, *", "so it ran again")
+		})
+	}
+}
+
+func TestResponsesThatShowNoRunGiveCannotTell(t *testing.T) {
+	for name, a := range map[string]*api{
+		"identical":       {answer: answers(`{"ok":true}`)},
+		"empty":           {answer: answers("")},
+		"always a replay": {answer: func(w http.ResponseWriter, _ *http.Request, _ int) { w.Header().Set("Idempotent-Replayed", "true") }},
+		"only the key":    {answer: func(w http.ResponseWriter, r *http.Request, _ int) { fmt.Fprint(w, r.Header.Get("Idempotency-Key")) }},
+		"only the clock":  {answer: func(w http.ResponseWriter, _ *http.Request, _ int) { fmt.Fprint(w, time.Now().UnixNano()) }},
+		"only a trace id": {answer: answers(`{"trace_id":"#"}`)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			a.ignoresKeys = true
+			report := run(t, payment(a.start(t)))
+			if want(t, report, allUnclear); report.Verdict != check.CannotTell || !report.Probed {
+				t.Errorf("got %+v", report)
+			}
+		})
+	}
+}
+
+func TestIDsThatDisagreeGiveCannotTellUntilOneIsIgnored(t *testing.T) {
+	options := payment((&api{answer: func(w http.ResponseWriter, _ *http.Request, charge int) {
+		fmt.Fprintf(w, `{"meta":{"call_id":%q},"id":%d}`, rand.Text(), charge)
+	}}).start(t))
+	want(t, run(t, options), "cannot tell", "meta.call_id", "--ignore")
+	options.Ignore = []string{"call_id"}
+	want(t, run(t, options), allPass)
+}
+
+func TestCheckThenWriteRaceIsCaught(t *testing.T) {
+	var lookUps atomic.Int32
+	overlap := make(chan struct{})
+	a := &api{beforeClaim: func() {
+		switch lookUps.Add(1) {
+		case chargesBeforeBursts + 1:
+			<-overlap
+		case chargesBeforeBursts + 2:
+			close(overlap)
+		}
+	}}
+	want(t, run(t, payment(a.start(t))), "pass, fail, pass, pass, pass", "more than one ran", "one atomic step")
+}
+
+func TestMissingFingerprintIsCaught(t *testing.T) {
+	want(t, run(t, payment((&api{ignoresBody: true}).start(t))), "pass, pass, fail, pass, pass",
+		"amount 101 in place of 100 got 201 Created with the same id=ch_1", "Store a fingerprint")
+}
+
+func TestLeakToAnotherCallerIsCaught(t *testing.T) {
+	want(t, run(t, payment((&api{ignoresCaller: true}).start(t))), "pass, pass, pass, pass, fail", "the first caller's result")
+}
+
+func TestHangUpFaults(t *testing.T) {
+	for name, test := range map[string]struct {
+		fault             func(a *api, w http.ResponseWriter, r *http.Request, key string, charge int)
+		verdict, evidence string
+	}{
+		"the result is not stored": {func(a *api, w http.ResponseWriter, r *http.Request, key string, charge int) {
+			a.forget(key)
+			a.answer(w, r, charge)
+		}, "fail", "id=ch_10 after id=ch_9, so it ran again"},
+		"the work is dropped, perhaps rolled back": {func(a *api, _ http.ResponseWriter, _ *http.Request, key string, _ int) {
+			a.forget(key)
+		}, "cannot tell", "may have been done twice"},
+		"the key stays in use": {func(a *api, w http.ResponseWriter, r *http.Request, _ string, charge int) {
+			a.answer(w, r, charge)
+		}, "cannot tell", "hang-up got 409 Conflict"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			want(t, run(t, payment((&api{afterHangUp: test.fault}).start(t))), "pass, pass, pass, "+test.verdict+", pass", test.evidence)
+		})
+	}
+}
+
+func TestRefusalForAnotherCauseIsNoPass(t *testing.T) {
+	a := &api{ignoresBody: true, ignoresCaller: true}
+	a.start(t)
+	url := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.Header.Get("Authorization") != "Bearer alice-token":
+			w.WriteHeader(http.StatusUnauthorized)
+		case r.ContentLength != int64(len(`{"amount":100}`)):
+			w.WriteHeader(http.StatusUnprocessableEntity)
+		default:
+			a.ServeHTTP(w, r)
+		}
+	})
+	options := payment(url)
+	options.ChangedBody = []byte(`{"amount":-100}`)
+	want(t, run(t, options), "pass, pass, cannot tell, pass, cannot tell", "but a fresh key got 422", "but a fresh key got 401")
+}
+
+func TestAPIThatRefusesEverythingAfterTheFirstRequestIsNoPass(t *testing.T) {
+	var requests atomic.Int32
+	want(t, run(t, payment(serve(t, func(w http.ResponseWriter, _ *http.Request) {
+		if requests.Add(1) > 1 {
+			http.Error(w, "sold out", http.StatusConflict)
+		}
+	}))), allUnclear, "sold out")
+}
+
+func TestLostReplyIsNotSentAgain(t *testing.T) {
+	var requests atomic.Int32
+	want(t, run(t, payment(serve(t, func(_ http.ResponseWriter, r *http.Request) {
+		requests.Add(1)
+		testkit.Must(io.ReadAll(r.Body))
+		panic(http.ErrAbortHandler)
+	}))), allUnclear, "closed the connection")
+	if requests.Load() != 1 {
+		t.Errorf("it was sent %d times", requests.Load())
+	}
+}
+
+func TestProbesThatLackAFlagAreSkipped(t *testing.T) {
+	const image = "\xff\xfe\x00\r\n"
+	report := run(t, check.Options{Method: "put", Body: []byte(image), Headers: []string{"Content-Type: image/png"}, URL: (&api{
+		answer: func(w http.ResponseWriter, r *http.Request, charge int) {
+			if fmt.Fprint(w, charge); r.Method != http.MethodPut || r.ContentLength != int64(len(image)) {
+				t.Errorf("got a %s of %d bytes", r.Method, r.ContentLength)
+			}
+		},
+	}).start(t)})
+	if want(t, report, "pass, pass, skipped, pass, skipped", "--changed-data", "--other-caller"); report.Verdict != check.Pass {
+		t.Errorf("the verdict is %s", report.Verdict)
+	}
+}
+
+func TestOnlyTheGivenURLIsContacted(t *testing.T) {
+	elsewhere := serve(t, func(http.ResponseWriter, *http.Request) { t.Error("another server was contacted") })
 	t.Setenv("HTTP_PROXY", elsewhere)
 	for _, status := range []int{301, 302, 303, 307, 308} {
-		if report, table := run(t, check.Options{URL: serve(t, http.RedirectHandler(elsewhere, status))}); report.Probed || !strings.Contains(report.Probes[0].Evidence, "not followed") {
-			t.Error(table)
+		var requests atomic.Int32
+		report := run(t, payment(serve(t, func(w http.ResponseWriter, r *http.Request) {
+			requests.Add(1)
+			http.Redirect(w, r, elsewhere, status)
+		})))
+		if want(t, report, allUnclear, "a redirect that was not followed"); report.Probed || requests.Load() != 1 {
+			t.Errorf("%d: %d requests gave %+v", status, requests.Load(), report)
 		}
 	}
 }
 
-func TestALostReplyIsNotSentAgain(t *testing.T) {
-	var seen atomic.Int32
-	_, table := run(t, check.Options{URL: serve(t, http.HandlerFunc(func(http.ResponseWriter, *http.Request) {
-		seen.Add(1)
-		panic(http.ErrAbortHandler)
-	}))})
-	if seen.Load() != 1 || !strings.Contains(table, "closed the connection") {
-		t.Errorf("%d requests gave\n%s", seen.Load(), table)
-	}
-}
-
-func TestResponsesAreBounded(t *testing.T) {
-	endless := serve(t, http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		for err := error(nil); err == nil; {
-			_, err = w.Write(make([]byte, 1<<16))
-		}
-	}))
-	silent := serve(t, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-		_, _ = io.Copy(io.Discard, r.Body)
-		<-r.Context().Done()
-	}))
-	for want, options := range map[string]check.Options{"larger": {URL: endless}, "--timeout": {URL: silent, Timeout: 50 * time.Millisecond}} {
-		if report, table := run(t, options); report.Verdict != check.CannotTell || !strings.Contains(table, want) {
-			t.Error(table)
-		}
-	}
-	ctx, cancel := context.WithCancel(t.Context())
-	cancel()
-	if _, err := testkit.Must(check.New(check.Options{URL: silent})).Run(ctx); !errors.Is(err, context.Canceled) {
-		t.Error(err)
-	}
-}
-
-func TestOutputHoldsNoCredentialOrControlCharacter(t *testing.T) {
-	for _, status := range []int{201, 401} {
-		var runs atomic.Int32
-		url := serve(t, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			user, password, _ := r.BasicAuth()
-			w.WriteHeader(status)
-			fmt.Fprintf(w, `{"id":"%d\u001b[2J\u009b\u202e\r %s %s %s %s %s %s"}`, runs.Add(1), user, password, r.Header.Get("Authorization"),
-				strings.ReplaceAll(r.Header.Get("X-Shop"), "/", `\u002f`), r.URL.RawQuery, strings.Repeat("long", 999))
-		}))
-		report, table := run(t, check.Options{URL: strings.Replace(url, "//", "//carol:hunter2@", 1) + "/?key=q%2Bry", Headers: []string{"X-Shop: shp/4711"}})
-		var document strings.Builder
-		testkit.Check(report.WriteJSON(&document))
-		for _, secret := range []string{"carol", "hunter2", base64.StdEncoding.EncodeToString([]byte("carol:hunter2")), "4711", "q%2Bry", strings.Repeat("long", 99)} {
-			if strings.Contains(table+document.String(), secret) {
-				t.Errorf("%s is printed:\n%s", secret, table)
-			}
-		}
-		if !strings.Contains(table, "***") || strings.ContainsFunc(table, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {
-			t.Errorf("%q", table)
-		}
-	}
-}
-
-func TestBodiesAreSentAsMeantAndChangedHarmlessly(t *testing.T) {
-	t.Parallel()
-	const json, form = "application/json ", "application/x-www-form-urlencoded "
-	for _, test := range []struct{ given, header, sent, changed string }{
-		{given: "\ufeff{\"to\": 7,\r\n\"unitPrice\": 9.99}\r\n", sent: json + "{\"to\": 7,\r\n\"unitPrice\": 9.99}\r\n", changed: json + "{\"to\": 7,\r\n\"unitPrice\": 9.98}\r\n"},
-		{given: "\xff\xfe{\x00}\x00", sent: json + "{}", changed: json + `{"idem_check":"changed"}`},
-		{given: `{"account":1}`, sent: json + `{"account":1}`, changed: json + `{"idem_check":"changed","account":1}`},
-		{given: `{"note":"a\"b"}`, sent: json + `{"note":"a\"b"}`, changed: json + `{"note":"a\"bx"}`},
-		{given: "\ufeffto=7&amount=100\r\n", sent: form + "to=7&amount=100", changed: form + "to=7&amount=101"},
-		{given: "<a><qty>1</qty></a>", sent: "application/xml <a><qty>1</qty></a>", changed: "application/xml <a><qty>2</qty></a>"},
-		{given: "\xff\xfe\x00\r\n", header: "Content-Type: image/png", sent: "image/png \xff\xfe\x00\r\n"},
+func TestFirstRequestThatIsNotAcceptedEndsTheCheck(t *testing.T) {
+	untrusted := httptest.NewUnstartedServer(http.NotFoundHandler())
+	untrusted.Config.ErrorLog = log.New(io.Discard, "", 0)
+	untrusted.StartTLS()
+	defer untrusted.Close()
+	for evidence, url := range map[string]string{
+		"certificate":              untrusted.URL,
+		"400 Bad Request (no sku)": serve(t, func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "no sku", http.StatusBadRequest) }),
+		"larger than 8 MiB":        serve(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, 9<<20)) }),
+		"302 Found, a redirect": serve(t, func(w http.ResponseWriter, r *http.Request) {
+			http.Redirect(w, r, "https://"+r.Host, http.StatusFound)
+		}),
 	} {
-		t.Run("", func(t *testing.T) {
+		report := run(t, payment(url))
+		if want(t, report, allUnclear, evidence); report.Probed {
+			t.Errorf("%s: probed", evidence)
+		}
+	}
+}
+
+func TestSilentServerMeetsTheTimeoutOrAnInterrupt(t *testing.T) {
+	done := make(chan struct{})
+	defer close(done)
+	options := payment(serve(t, func(http.ResponseWriter, *http.Request) { <-done }))
+	options.Timeout = time.Millisecond
+	want(t, run(t, options), allUnclear, "the --timeout of 1ms passed")
+
+	ctx, interrupt := context.WithCancel(t.Context())
+	checker := testkit.Must(check.New(payment(serve(t, func(http.ResponseWriter, *http.Request) { interrupt(); <-done }))))
+	if _, err := checker.Run(ctx); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestServersTextStaysTextAndShowsNoSecret(t *testing.T) {
+	const escapes = "\x1b[2J\u009b\u202e\r\n"
+	for name, handler := range map[string]http.HandlerFunc{
+		"an error that echoes the request": func(w http.ResponseWriter, r *http.Request) {
+			_, password, _ := r.BasicAuth()
+			http.Error(w, fmt.Sprint(escapes, password, r.URL, r.Header["Cookie"], r.Header["Authorization"], string(testkit.Must(io.ReadAll(r.Body)))), http.StatusForbidden)
+		},
+		"an id": func(w http.ResponseWriter, _ *http.Request) {
+			fmt.Fprintf(w, `{"id":"\u001b[2J\u202e%s hunter\u0033 %s"}`, rand.Text(), strings.Repeat("long", 999))
+		},
+		"a new key": func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, `{"api_key":"hunter6%s"}`, rand.Text()) },
+	} {
+		url := strings.Replace(serve(t, handler), "//", "//alice:hunter1@", 1) + "/pay?token=hunter2"
+		report := run(t, check.Options{URL: url, Headers: []string{"Cookie: sid=hunter3"}, Body: []byte(`{"password":"hunter4"}`)})
+		var asJSON strings.Builder
+		testkit.Check(report.WriteJSON(&asJSON))
+		text := table(report) + asJSON.String()
+		if strings.Contains(text, "hunter") || strings.Contains(text, "YWxpY2U6") || strings.Contains(text, strings.Repeat("long", 99)) ||
+			!strings.ContainsAny(text, "*\ufffd") ||
+			strings.ContainsFunc(text, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {
+			t.Errorf("%s: got %q", name, text)
+		}
+	}
+}
+
+func TestBodyIsSentAsMeantAndChangedHarmlessly(t *testing.T) {
+	const json, form = "application/json ", "application/x-www-form-urlencoded "
+	for given, sent := range map[string][2]string{
+		"\ufeff{\"to\":7,\r\n\"unitPrice\": 9.99}": {json + "{\"to\":7,\r\n\"unitPrice\": 9.99}", json + "{\"to\":7,\r\n\"unitPrice\": 9.98}"},
+		"\xff\xfe{\x00}\x00":                       {json + `{}`, json + `{"idem_check":"changed"}`},
+		`{"value":"a@b.example","note":"茶"}`:       {json + `{"value":"a@b.example","note":"茶"}`, json + `{"value":"a@b.example","note":"茶x"}`},
+		`{"account":12,"item":34}`:                 {json + `{"account":12,"item":34}`, json + `{"idem_check":"changed","account":12,"item":34}`},
+		"to=7&amount=10\r\n":                       {form + "to=7&amount=10", form + "to=7&amount=11"},
+		`{"note":"a\"b"}`:                          {json + `{"note":"a\"b"}`, json + `{"note":"a\"bx"}`},
+		"to=7":                                     {form + "to=7", form + "to=7&idem_check=changed"},
+		"<o><qty>2</qty></o>":                      {"application/xml <o><qty>2</qty></o>", "application/xml <o><qty>3</qty></o>"},
+	} {
+		t.Run(sent[0], func(t *testing.T) {
 			t.Parallel()
 			var mu sync.Mutex
-			var seen []string
-			url := serve(t, http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+			seen := map[string]int{}
+			run(t, check.Options{Body: []byte(given), URL: serve(t, func(_ http.ResponseWriter, r *http.Request) {
 				body := testkit.Must(io.ReadAll(r.Body))
 				mu.Lock()
 				defer mu.Unlock()
-				if request := r.Header.Get("Content-Type") + " " + string(body); !slices.Contains(seen, request) {
-					seen = append(seen, request)
-				}
-			}))
-			run(t, check.Options{URL: url, Body: []byte(test.given), Headers: []string{cmp.Or(test.header, "Accept: */*")}})
+				seen[r.Header.Get("Content-Type")+" "+string(body)]++
+			})})
 			mu.Lock()
 			defer mu.Unlock()
-			if want := slices.Compact([]string{test.sent, cmp.Or(test.changed, test.sent)}); !slices.Equal(seen, want) {
-				t.Errorf("%q was sent as %q, want %q", test.given, seen, want)
+			if len(seen) != 2 || seen[sent[0]] == 0 || seen[sent[1]] != 1 {
+				t.Errorf("sent %v", seen)
 			}
 		})
 	}

@@ -17,6 +17,8 @@ import (
 
 const maxResponse = 8 << 20 // headers and body together
 
+var defaultPorts = map[string]string{"http": "80", "https": "443"}
+
 // endpoint writes each request to a connection of its own. An http.Client could
 // follow a redirect, use a proxy or send a keyed request twice.
 type endpoint struct {
@@ -59,7 +61,7 @@ func (e endpoint) roundTrip(ctx context.Context, r request, when timing) (reply,
 		return reply{}, err
 	}
 	dialed := time.Now()
-	socket, err := new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(e.url.Hostname(), cmp.Or(e.url.Port(), map[string]string{"http": "80", "https": "443"}[e.url.Scheme])))
+	socket, err := new(net.Dialer).DialContext(ctx, "tcp", net.JoinHostPort(e.url.Hostname(), cmp.Or(e.url.Port(), defaultPorts[e.url.Scheme])))
 	if err != nil {
 		return reply{}, err
 	}
@@ -103,6 +105,9 @@ func (e endpoint) encode(ctx context.Context, r request) ([]byte, error) {
 	out := (&http.Request{Method: e.method, URL: e.url, Host: r.headers.Get("Host"), Header: r.headers.Clone()}).WithContext(ctx)
 	if len(r.body) > 0 {
 		out.Body, out.ContentLength = io.NopCloser(bytes.NewReader(r.body)), int64(len(r.body))
+	}
+	if r.quoted {
+		r.key = `"` + r.key + `"`
 	}
 	out.Header.Set(e.keyHeader, r.key)
 	out.Header.Set("User-Agent", cmp.Or(r.headers.Get("User-Agent"), "idem-check"))

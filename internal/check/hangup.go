@@ -13,6 +13,7 @@ const (
 	leastPause = 100 * time.Millisecond
 
 	remedyHangUp = "Let the work and the storing of its result outlive the connection, and free a key only when all of its work was rolled back."
+	remedyLook   = "See in the API's own data how often the work was done. " + remedyHangUp
 )
 
 func (s *session) hangUp(ctx context.Context) Result {
@@ -34,25 +35,25 @@ func (s *session) hangUp(ctx context.Context) Result {
 		return pass(subject + got)
 	case found == newRun:
 		return fail(subject+got+", so it ran again", remedyHangUp)
-	case found == refusal && abandoned.accepted:
+	case found == refusal && abandoned.accepted && s.baseline.refuses:
 		return pass(subject + got + ", and the first had succeeded")
 	case !retry.accepted:
-		return cannotTell(subject+got, "See in the API's own data whether the work was done. "+remedyHangUp)
+		return cannotTell(subject+got, remedyLook)
 	case abandoned.accepted || len(s.baseline.marks) == 0:
 		return cannotTell(subject+got, remedyUnclear)
 	}
 	if gap := s.skippedNumber(before, retry, s.send(ctx, s.caller.withFreshKey())); gap != "" {
-		return fail(subject+gap+", so the work started twice", remedyHangUp)
+		// A rollback uses a number up too, and so does someone else's request.
+		return cannotTell(subject+gap+", so the work may have been done twice", remedyLook)
 	}
-	return cannotTell(subject+retry.summary+" with no sign of a replay, and the first gave no result to compare",
-		"See in the API's own data whether the work was done twice. "+remedyHangUp)
+	return cannotTell(subject+retry.summary+" with no sign of a replay, and the first gave no result to compare", remedyLook)
 }
 
 // retry leaves the abandoned request time to end, and waits while its key is refused as in flight.
 func (s *session) retry(ctx context.Context, r request) (answer response) {
 	for attempt := range retries {
 		pause(ctx, min(s.baseline.work+leastPause<<attempt, s.endpoint.timeout))
-		if answer = s.send(ctx, r); !answer.refused() || answer.replayed() {
+		if answer = s.send(ctx, r); !answer.refused() || answer.replayed() || s.baseline.refuses {
 			break
 		}
 	}
@@ -63,7 +64,7 @@ func (s *session) retry(ctx context.Context, r request) (answer response) {
 func (s *session) skippedNumber(before, retry, after response) string {
 	for _, path := range s.baseline.marks {
 		if rise(before.members[path], retry.members[path]) == 2 && rise(retry.members[path], after.members[path]) == 1 {
-			return fmt.Sprintf("%s two after the previous run's %s", s.quote(retry.members[path]), s.quote(before.members[path]))
+			return fmt.Sprintf("%s, two after the previous run's %s", s.quote(retry.members[path]), s.quote(before.members[path]))
 		}
 	}
 	return ""

@@ -35,6 +35,14 @@ func snakeCase(name string) string {
 	return strings.Trim(separator.ReplaceAllString(strings.ToLower(wordStart.ReplaceAllString(name, "${1}_$2")), "_"), "_")
 }
 
+// String hides what may be a credential that the API has just made.
+func (m member) String() string {
+	if credentialName.MatchString(m.name) {
+		return m.name + "=" + hidden
+	}
+	return m.name + "=" + m.value
+}
+
 func (m member) identifies() bool { return identifierName.MatchString(snakeCase(m.name)) }
 
 // members returns, by path, the values that could tell one run from another.
@@ -121,7 +129,7 @@ func walkJSON(body []byte, visit func(path, value string)) bool {
 // errorText unescapes JSON, so that a credential in it is recognized.
 func errorText(body []byte) string {
 	var values []string
-	if walkJSON(body, func(path, value string) { values = append(values, path+"="+value) }) {
+	if walkJSON(body, func(path, value string) { values = append(values, member{path, value}.String()) }) {
 		return strings.Join(values, ", ")
 	}
 	return string(body)

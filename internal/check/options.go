@@ -10,6 +10,7 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -51,8 +52,10 @@ func New(o Options) (*Checker, error) {
 	var err error
 	e.url, err = url.Parse(o.URL)
 	switch {
-	case err != nil || e.url.Hostname() == "" || e.url.Scheme != "http" && e.url.Scheme != "https" || strings.Contains(e.url.RawQuery, " "):
+	case err != nil || e.url.Hostname() == "" || defaultPorts[e.url.Scheme] == "" || strings.Contains(e.url.RawQuery, " "):
 		return nil, errors.New("the URL is not valid: write it as http://HOST/PATH or https://HOST/PATH, with special characters percent-encoded")
+	case !validPort(e.url.Port()):
+		return nil, fmt.Errorf("the URL's port %s is out of range", e.url.Port())
 	case !slices.Contains(writeMethods, e.method):
 		return nil, fmt.Errorf("--method: %q is not one of: %s", o.Method, strings.Join(writeMethods, ", "))
 	case !headerName.MatchString(e.keyHeader):
@@ -81,18 +84,21 @@ func New(o Options) (*Checker, error) {
 		return nil, fmt.Errorf("--data: %w", err)
 	}
 	own.Set("Content-Type", contentType)
-	c := &Checker{endpoint: e, caller: request{headers: own, body: body}, secrets: findSecrets(e.url, own, other), ignoredNames: o.Ignore}
+	c := &Checker{endpoint: e, caller: request{headers: own, body: body}, secrets: findSecrets(e.url, fieldsOf(body, contentType), own, other), ignoredNames: o.Ignore}
 	if c.change, err = chooseChange(body, o.ChangedBody, contentType); err != nil {
 		return nil, fmt.Errorf("--changed-data: %w", err)
 	}
 	if len(other) > 0 {
-		merged, err := replaceCredentials(own, other)
-		if err != nil {
+		if c.otherCaller, err = replaceCredentials(own, other); err != nil {
 			return nil, err
 		}
-		c.otherCaller = &request{headers: merged, body: body}
 	}
 	return c, nil
+}
+
+func validPort(port string) bool {
+	_, err := strconv.ParseUint("0"+port, 10, 16)
+	return err == nil
 }
 
 // parseHeaders names a bad header by its place, since its text may be a credential.

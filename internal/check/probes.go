@@ -6,6 +6,8 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"sync/atomic"
+	"time"
 )
 
 const (
@@ -17,7 +19,8 @@ const (
 	remedyRace    = "Claim the key in one atomic step before the work, such as an insert under a unique index, and let duplicates wait or refuse them with 409."
 	remedyChanged = "Store a fingerprint of the request with its key, and refuse another request with 422. If the API ignores this change, give one that matters with --changed-data."
 	remedyLeak    = "Look keys up by caller and key together, after authentication. If both credentials are of one account, use another account's."
-	remedyUnclear = "Count the effects in the API's own data, or check an endpoint whose response holds a new id for each run."
+	remedyUnclear = "Count the effects in the API's own data, or check an endpoint whose response holds a new id for each run. " +
+		"Name a member that changes on every response with --ignore."
 )
 
 func pass(evidence string) Result { return Result{Verdict: Pass, Evidence: evidence + "."} }
@@ -83,17 +86,31 @@ func (s *session) concurrent(ctx context.Context) Result {
 func (s *session) burst(ctx context.Context) []response {
 	r := s.caller.withFreshKey()
 	responses := make([]response, duplicates)
-	var ready, done sync.WaitGroup
-	ready.Add(duplicates)
+	together := timing{beforeLastByte: gate(duplicates, min(time.Second, s.endpoint.timeout/4))}
+	var done sync.WaitGroup
 	for i := range responses {
-		done.Go(func() {
-			arrive := sync.OnceFunc(ready.Done)
-			defer arrive() // also when it could not connect
-			responses[i] = s.exchange(ctx, r, timing{beforeLastByte: func() { arrive(); ready.Wait() }})
-		})
+		done.Go(func() { responses[i] = s.exchange(ctx, r, together) })
 	}
 	done.Wait()
 	return responses
+}
+
+// gate holds its callers until all have come, or one has lost patience: a server that
+// takes one connection at a time lets the last connect only when the first has finished.
+func gate(callers int32, patience time.Duration) func() {
+	var arrived atomic.Int32
+	opened := make(chan struct{})
+	open := sync.OnceFunc(func() { close(opened) })
+	return func() {
+		if arrived.Add(1) == callers {
+			open()
+		}
+		select {
+		case <-opened:
+		case <-time.After(patience):
+			open()
+		}
+	}
 }
 
 func (s *session) judgeBurst(responses []response) Result {
@@ -141,7 +158,8 @@ func (s *session) changedBody(ctx context.Context) Result {
 }
 
 func (s *session) anotherCaller(ctx context.Context) Result {
-	borrowed := s.otherCaller.withKey(s.original.key)
+	borrowed := s.original
+	borrowed.headers = s.otherCaller
 	answer := s.send(ctx, borrowed)
 	found, got := s.compare(s.first, answer)
 	evidence := "Another caller with the same key got " + got

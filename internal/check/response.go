@@ -35,7 +35,7 @@ func (c *Checker) interpret(got reply, key string) response {
 	}
 	r := response{status: got.status, work: got.work, summary: strings.TrimSpace(fmt.Sprint(got.status, " ", http.StatusText(got.status)))}
 	location, err := url.Parse(got.header.Get("Location"))
-	local := err == nil && (location.Host == "" || location.Host == c.endpoint.url.Host)
+	local := err == nil && (location.Host == "" || location.Scheme+"://"+location.Host == c.endpoint.origin())
 	// A form's handler answers with a redirect to what it made.
 	r.accepted = got.status/100 == 2 || local && (got.status == http.StatusFound || got.status == http.StatusSeeOther)
 	for _, name := range slices.Sorted(maps.Keys(got.header)) {

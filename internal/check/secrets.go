@@ -10,6 +10,7 @@ import (
 )
 
 const (
+	hidden       = "***"
 	maxShown     = 160 // characters of one quotation
 	shortestHide = 6   // of a value that is not named as a credential; hiding v=1 would garble every id
 )
@@ -23,7 +24,7 @@ var (
 // secrets hides the callers' credentials in what a server sends back.
 type secrets struct{ *strings.Replacer }
 
-func findSecrets(target *url.URL, callers ...headers) secrets {
+func findSecrets(target *url.URL, body []field, callers ...headers) secrets {
 	var found []string
 	add := func(value string, shortest int) {
 		if len(value) >= shortest {
@@ -31,7 +32,10 @@ func findSecrets(target *url.URL, callers ...headers) secrets {
 		}
 	}
 	addNamed := func(name, value string) {
-		add(value, map[bool]int{true: 1, false: shortestHide}[credentialName.MatchString(name)])
+		if credentialName.MatchString(name) {
+			add(value, 1)
+		}
+		add(value, shortestHide)
 		for part := range strings.FieldsFuncSeq(value, func(r rune) bool { return strings.ContainsRune(` ;,="`, r) }) {
 			add(part, shortestHide)
 		}
@@ -50,6 +54,13 @@ func findSecrets(target *url.URL, callers ...headers) secrets {
 	}
 	for segment := range strings.SplitSeq(target.Path, "/") {
 		add(segment, 20) // as long as the token in a webhook's URL
+	}
+	for _, f := range body {
+		if credentialName.MatchString(f.name) {
+			decoded, _ := url.QueryUnescape(f.value) // empty if it is not valid
+			add(f.value, shortestHide)
+			add(decoded, shortestHide)
+		}
 	}
 	for _, caller := range callers {
 		for name, values := range caller {
@@ -70,7 +81,7 @@ func findSecrets(target *url.URL, callers ...headers) secrets {
 	slices.SortFunc(found, func(a, b string) int { return len(b) - len(a) }) // so that a part never hides the whole in part
 	var pairs []string
 	for _, secret := range found {
-		pairs = append(pairs, secret, "***")
+		pairs = append(pairs, secret, hidden)
 	}
 	return secrets{strings.NewReplacer(pairs...)}
 }

@@ -46,6 +46,9 @@ func checkCommand(process Process) *cobra.Command {
 	asJSON := flags.Bool("json", false, "print the report as JSON")
 	command.RunE = func(command *cobra.Command, args []string) (err error) {
 		options.URL = args[0]
+		if flags.Lookup("data").Value.String() == "@-" && flags.Lookup("changed-data").Value.String() == "@-" {
+			return errors.New("--data and --changed-data cannot both read standard input: put one in a file")
+		}
 		if options.Body, err = checkBodyFlag(command, "data", process.Stdin); err != nil {
 			return err
 		}

@@ -1,61 +1,103 @@
 package cli_test
 
 import (
+	"context"
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
+	"io"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
-	"os"
+	"regexp"
 	"strings"
-	"sync/atomic"
 	"testing"
 
 	"github.com/idem/idem/internal/check"
+	"github.com/idem/idem/internal/cli"
+	"github.com/idem/idem/internal/config"
+	"github.com/idem/idem/internal/gateway"
 	"github.com/idem/idem/internal/testkit"
 )
 
-func TestCheckExitStatusAndMessage(t *testing.T) {
-	t.Chdir(t.TempDir())
-	testkit.Check(os.WriteFile("order.json", []byte("\ufeff{\"amount\": 5}\r\n"), 0o600))
-	var runs atomic.Int32
-	mux := http.NewServeMux()
-	mux.HandleFunc("/bare", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintf(w, `{"id":%d}`, runs.Add(1)) })
-	mux.HandleFunc("/constant", func(http.ResponseWriter, *http.Request) {})
-	api := httptest.NewServer(mux)
-	defer api.Close()
+func runCheck(t *testing.T, args ...string) (status int, stdout, stderr string) {
+	t.Helper()
+	var out, errs strings.Builder
+	status = cli.Run(t.Context(), cli.Process{
+		Args: append([]string{"check"}, args...), Stdin: strings.NewReader(`{"amount":100}`), Stdout: &out, Stderr: &errs,
+	})
+	return status, out.String(), errs.String()
+}
 
-	for line, want := range map[string]struct {
+// checkedAPI puts a new id in place of each # of its answer.
+func checkedAPI(t *testing.T, status int, answer string) string {
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		testkit.Must(io.Copy(io.Discard, r.Body))
+		w.WriteHeader(status)
+		fmt.Fprint(w, strings.ReplaceAll(answer, "#", rand.Text()))
+	}))
+	t.Cleanup(server.Close)
+	return server.URL
+}
+
+func TestCheckPassesTheGateway(t *testing.T) {
+	for _, answer := range []string{`{"id":"#"}`, `{"ok":true}`} {
+		settings := testkit.Must(config.Load(config.Input{Flags: map[string][]string{
+			"upstream": {checkedAPI(t, http.StatusCreated, answer)}, "listen": {"127.0.0.1:0"}, "admin-listen": {"off"}, "store": {"memory:"},
+		}}))
+		g := testkit.Must(gateway.Start(t.Context(), settings, slog.New(slog.DiscardHandler)))
+		t.Cleanup(func() { testkit.Check(g.Stop(context.Background())) })
+
+		status, stdout, stderr := runCheck(t, g.URL()+"/pay", "--json", "--data", "@-", "-H", "Authorization: Bearer alice", "--other-caller", "Authorization: Bearer bobby")
+		var report check.Report
+		testkit.Check(json.Unmarshal([]byte(stdout), &report))
+		if status != 0 || report.Verdict != check.Pass || strings.Count(stdout, `"pass"`) != 6 || !strings.HasPrefix(stderr, "Sending real writes to POST "+g.URL()) {
+			t.Errorf("%s: status %d\n%s%s", answer, status, stderr, stdout)
+		}
+	}
+}
+
+func TestCheckExitsWithOneOnlyOnAFailure(t *testing.T) {
+	for _, test := range []struct {
+		url    string
 		status int
 		text   string
 	}{
-		"URL/bare --data @order.json": {1, "amount 6 in place of 5"},
-		"URL/constant":                {0, "Verdict: cannot tell"},
-		"URL/missing":                 {1, "nothing was checked"},
-
-		"":                                      {2, "takes one URL"},
-		"URL/bare hunter2":                      {2, "takes one URL"},
-		"URL/%zz?key=hunter2":                   {2, "the URL is not valid"},
-		"URL/bare -H hunter2":                   {2, "--header number 1 is not a header"},
-		"URL/bare -H Idempotency-Key:k":         {2, "makes its own keys"},
-		"URL/bare -X GET":                       {2, "not one of: POST"},
-		"URL/bare --key-header A:b":             {2, "name alone"},
-		"URL/bare --timeout -1s":                {2, "must be positive"},
-		"URL/bare --data @none.json":            {2, "none.json"},
-		"URL/bare --data {amount:1}":            {2, "starts like JSON"},
-		"URL/bare -d a=1 --changed-data a=1":    {2, "the same as --data"},
-		"URL/bare -H A:1 --other-caller a:1":    {2, "same as the first caller"},
-		"URL/bare -H Auth:1 --other-caller B:2": {2, "leaves the first caller's Auth"},
+		{checkedAPI(t, 201, `{"id":"#"}`), 1, `(?s)repeat +fail +A repeat got 201.*Remedy: .*other-caller +skipped.*Verdict: fail\n.*failed the check`},
+		{checkedAPI(t, 200, `{"ok":true}`), 0, `(?s)repeat +cannot tell.*Verdict: cannot tell\n`},
+		{checkedAPI(t, 401, "who?"), 1, `(?s)401 Unauthorized \(who\?\).*nothing was checked`},
 	} {
-		status, stdout, stderr := run(t, "check "+strings.Replace(line, "URL", api.URL, 1))
-		said := stdout + stderr
-		if status != want.status || !strings.Contains(said, want.text) || strings.Contains(said, "hunter2") || strings.HasPrefix(stderr, "Sending real writes") == (status == 2) {
-			t.Errorf("idem check %s: status %d, want %d with %q\n%s", line, status, want.status, want.text, said)
+		status, stdout, stderr := runCheck(t, test.url)
+		if status != test.status || !regexp.MustCompile(test.text).MatchString(stdout+stderr) {
+			t.Errorf("status %d, want %d with %q\n%s%s", status, test.status, test.text, stdout, stderr)
 		}
 	}
+}
 
-	status, stdout, _ := run(t, "check --json "+api.URL+"/bare")
-	var report check.Report
-	if err := json.Unmarshal([]byte(stdout), &report); err != nil || status != 1 || report.Verdict != check.Fail || report.Probes[4].Verdict != check.Skipped {
-		t.Errorf("status %d, %v:\n%s", status, err, stdout)
+func TestCheckSendsNothingOnWrongUsage(t *testing.T) {
+	server := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("a request was sent") }))
+	defer server.Close()
+	url, host := server.URL, server.Listener.Addr().String()
+	for want, args := range map[string][]string{
+		"check takes one URL":                  {},
+		"quote a body or a header":             {url, "-H", "Authorization:", "hunter2"},
+		"the URL is not valid":                 {"u:hunter2@" + host},
+		"is out of range":                      {url + "00000"},
+		`--method: "GET" is not one of`:        {url, "-X", "GET"},
+		"--header number 1 is not a header":    {url, "-H", "Bearer hunter2"},
+		"--other-caller number 1 is not":       {url, "--other-caller", "A: hunter2\r\nB: c"},
+		"the check makes its own keys":         {url, "-H", "idempotency-key: k"},
+		"--key-header takes a header's name":   {url, "--key-header", "Key: 1"},
+		"--timeout must be positive":           {url, "--timeout", "-1s"},
+		"starts like JSON but is not valid":    {url, "--data", "{password:hunter2}"},
+		"--data: open missing.json":            {url, "--data", "@missing.json"},
+		"it is the same as --data":             {url, "--data", "a=1", "--changed-data", "a=1\n"},
+		"cannot both read standard input":      {url, "--data", "@-", "--changed-data", "@-"},
+		"is the same as the first caller":      {url, "-H", "Cookie: hunter2", "--other-caller", "cookie: hunter2"},
+		"leaves the first caller's Cookie in ": {url, "-H", "Cookie: hunter2", "--other-caller", "Authorization: b"},
+	} {
+		if status, stdout, stderr := runCheck(t, args...); status != 2 || stdout != "" || !strings.Contains(stderr, want) || strings.Contains(stderr, "hunter2") {
+			t.Errorf("%q: status %d with %q, want 2 with %q", args, status, stdout+stderr, want)
+		}
 	}
 }
