@@ -16,7 +16,9 @@ import (
 )
 
 const (
-	httpClients = 16
+	httpClients = 32
+	// These ask for slow work, so that every fault finds some under way.
+	slowClients = 10
 	// Most requests give up early, and some wait out idem's 5 s for a store.
 	impatient = 400 * time.Millisecond
 	patient   = 6 * time.Second
@@ -30,21 +32,21 @@ type crowd struct {
 	*trial
 	history
 	processes []*process
-	statuses  []int // besides 201
-	slowWork  time.Duration
+	statuses  []int           // besides 201
+	slowWork  []time.Duration // limits on how long it takes
 
 	client   *http.Client
 	requests atomic.Int64
 }
 
-func newCrowd(t *trial, slowWork time.Duration, statuses ...int) *crowd {
+func newCrowd(t *trial, slowWork []time.Duration, statuses ...int) *crowd {
 	client := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 4 * httpClients, DisableCompression: true}}
 	t.Cleanup(client.CloseIdleConnections)
 	return &crowd{trial: t, statuses: statuses, slowWork: slowWork, client: client}
 }
 
 // useNewKey sends copies of a request at once, at times with a rival for its key, and then repeats an older one.
-func (c *crowd) useNewKey(_ int, random *rand.Rand) {
+func (c *crowd) useNewKey(client int, random *rand.Rand) {
 	who := random.IntN(len(callers))
 	// Few bodies, so that only the key tells most operations apart.
 	mine := content{callers[who], fmt.Sprintf(`{"amount":%d}`, random.IntN(5))}
@@ -56,26 +58,27 @@ func (c *crowd) useNewKey(_ int, random *rand.Rand) {
 		contents = append(contents, content{mine.caller, `{"amount":99}`})
 	}
 	s := c.begin(fmt.Sprintf("%016x", random.Uint64()), contents)
+	var takes time.Duration
+	if client < slowClients {
+		takes = time.Duration(random.Int64N(int64(pick(random, c.slowWork...))))
+	}
 	var copies sync.WaitGroup
 	for i := range len(contents) + random.IntN(3) {
 		own := rand.New(rand.NewPCG(random.Uint64(), 0))
-		copies.Go(func() { c.insist(s, contents[i%len(contents)], own) })
+		copies.Go(func() { c.insist(s, contents[i%len(contents)], takes, own) })
 	}
 	copies.Wait()
 	for _, again := range []*story{s, c.recent(random.IntN(pick(random, 50, 1000, 50_000)))} {
-		c.insist(again, pick(random, again.contents...), random)
+		c.insist(again, pick(random, again.contents...), 0, random)
 	}
 }
 
 // insist retries a few times, on any instance.
-func (c *crowd) insist(s *story, what content, random *rand.Rand) {
+func (c *crowd) insist(s *story, what content, takes time.Duration, random *rand.Rand) {
 	for range 3 {
-		status, takes, patience := http.StatusCreated, time.Duration(0), impatient
+		status, patience := http.StatusCreated, impatient
 		if random.IntN(10) == 0 {
 			status = pick(random, c.statuses...)
-		}
-		if random.IntN(5) == 0 {
-			takes = time.Duration(random.Int64N(int64(c.slowWork)))
 		}
 		if random.IntN(5) == 0 {
 			patience = patient

@@ -26,7 +26,8 @@ func testGateways(t *trial) {
 }
 
 func runGateways(t *trial) verdict {
-	c := newCrowd(t, 60*time.Millisecond, http.StatusTooManyRequests, http.StatusInternalServerError, http.StatusBadGateway)
+	slowWork := []time.Duration{wait, wait, lease, runTimeout * 5 / 4}
+	c := newCrowd(t, slowWork, http.StatusTooManyRequests, http.StatusInternalServerError, http.StatusBadGateway)
 	upstream := httptest.NewServer(countRuns(&c.history))
 	t.Cleanup(upstream.Close)
 	for range instances {

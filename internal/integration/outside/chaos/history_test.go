@@ -116,9 +116,9 @@ func (h *history) of(key string) *story {
 	return h.byKey[key]
 }
 
-// recent returns the story that began so many before the latest, or else the first.
+// recent returns the story that began so many before the latest, going round.
 func (h *history) recent(back int) *story {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.stories[max(0, len(h.stories)-1-back)]
+	return h.stories[len(h.stories)-1-back%len(h.stories)]
 }

@@ -73,7 +73,7 @@ type subject[Call any] struct {
 }
 
 const (
-	ownersPerSubject = 24
+	ownersPerSubject = 12
 	doubtsPerSubject = 5
 )
 

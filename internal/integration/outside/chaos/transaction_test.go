@@ -18,7 +18,7 @@ func runTransactions(t *trial) verdict {
 	// No index is unique, so only idem keeps a key from having two rows.
 	t.execute("DROP TABLE IF EXISTS runs")
 	t.execute("CREATE TABLE runs (request_key VARCHAR(40), caller VARCHAR(40), body VARCHAR(40), answer VARCHAR(40))")
-	c := newCrowd(t, 10*time.Millisecond, http.StatusTooManyRequests)
+	c := newCrowd(t, []time.Duration{10 * time.Millisecond}, http.StatusTooManyRequests)
 	for range instances {
 		c.processes = append(c.processes, t.launch(txServiceSource, "--driver", t.store.driver, "--dsn", t.store.dsn(t.placeOfStore())))
 	}
