@@ -99,11 +99,12 @@ func listenOnLoopback() net.Listener {
 	return must(new(net.ListenConfig).Listen(context.Background(), "tcp", "127.0.0.1:0"))
 }
 
-// serveIdem is idem serve, on its defaults.
+// serveIdem is idem serve, on its defaults. Any arguments after the upstream and the store are variables.
 func serveIdem() {
-	c := must(config.Load(config.Input{Flags: map[string][]string{
-		"upstream": {os.Args[1]}, "store": {os.Args[2]}, "listen": {"127.0.0.1:0"}, "admin-listen": {"off"},
-	}}))
+	c := must(config.Load(config.Input{
+		Flags:       map[string][]string{"upstream": {os.Args[1]}, "store": {os.Args[2]}, "listen": {"127.0.0.1:0"}},
+		Environment: append([]string{"IDEM_ADMIN_LISTEN=127.0.0.1:0"}, os.Args[3:]...),
+	}))
 	g := must(gateway.Start(context.Background(), c, slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))))
 	announceAndWait(strings.TrimPrefix(g.URL(), "http://"))
 	check(g.Stop(context.Background()))

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"errors"
 	"net/http"
 	"net/url"
 	"slices"
@@ -13,6 +14,7 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/census"
+	"github.com/idem/idem/internal/rules"
 )
 
 // Record is what the API says of a record.
@@ -141,7 +143,9 @@ func (a *admin) list(r *http.Request) (Page, error) {
 	page := Page{Records: []Record{}, Next: r.URL.Query().Get("after")}
 	for start := time.Now(); ; {
 		found, err := a.store.List(ctx, idem.Query{Unfinished: f.state == "running" || f.state == "unknown", After: page.Next, Limit: limit})
-		if err != nil {
+		if errors.Is(err, rules.ErrBadCursor) {
+			return Page{}, refuse(http.StatusBadRequest, "after is not the next of a page.")
+		} else if err != nil {
 			return Page{}, err
 		}
 		for i := range found.Records {

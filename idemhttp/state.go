@@ -24,7 +24,7 @@ func (g *Guard) StateHandler(others ...*Guard) http.Handler {
 		if state == idem.Absent {
 			w.WriteHeader(http.StatusNotFound)
 		}
-		_ = json.NewEncoder(w).Encode(map[string]string{"key": key, "state": state.String()}) //nolint:errchkjson // the client has gone
+		_ = json.NewEncoder(w).Encode(map[string]string{"key": key, "state": state.String()}) // the client has gone
 	})
 }
 

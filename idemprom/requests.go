@@ -13,7 +13,7 @@ import (
 
 const (
 	// maxSeries bounds the labels, also in a program that makes up the names of its operations.
-	maxSeries  = 5000
+	maxSeries  = 2000
 	otherRoute = "other"
 )
 

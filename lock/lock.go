@@ -80,6 +80,7 @@ func (l *Lock) Unlock() error {
 		}
 	}
 	if !t.heldOn {
+		t.line.core.reportLoss(t.name, t.token, errForgotten)
 		return errForgotten
 	}
 	return nil

@@ -76,6 +76,7 @@ func Run(t *testing.T, framework Framework) {
 		"refusals can be rendered by the application":       ownRefusals,
 		"the scope comes from the framework's context":      scope,
 		"a transaction commits with the response":           transaction,
+		"observers are told each outcome, by route":         observed,
 		"token":    token,
 		"digest":   digest,
 		"resource": resource,

@@ -25,6 +25,7 @@ import (
 type rig struct {
 	*testing.T
 	url      string
+	admin    string
 	upstream *httptest.Server
 	logs     testkit.Log
 	runs     atomic.Int32
@@ -65,6 +66,9 @@ func (r *rig) serve(upstream, settings string) *rig {
 	}
 	c := testkit.Must(config.Load(config.Input{Flags: flags, File: r.write("idem.yaml", settings)}))
 	g := testkit.Must(gateway.Start(r.Context(), c, r.logs.Logger()))
+	if c.AdminListen != "" {
+		r.admin = g.AdminURL()
+	}
 	r.url, r.stop = g.URL(), sync.OnceValue(func() error { return g.Stop(context.Background()) })
 	r.Cleanup(func() { _ = r.stop() }) // tests that care have checked it
 	return r

@@ -52,9 +52,12 @@ func CheckQuery(query idem.Query) error {
 	return nil
 }
 
+// ErrBadCursor ends the error of [BadCursor].
+var ErrBadCursor = errors.New("is not the Next of a page")
+
 // BadCursor is the error for a Query.After that the store did not make.
 func BadCursor(query idem.Query) error {
-	return fmt.Errorf("idem: %q is not the Next of a page", query.After)
+	return fmt.Errorf("idem: %q %w", query.After, ErrBadCursor)
 }
 
 // Unavailable is the error for a call that certainly changed nothing.

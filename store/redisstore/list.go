@@ -35,7 +35,8 @@ func (t *table) List(ctx context.Context, query idem.Query) (page idem.Page, err
 	} else if query.After != "" && json.Unmarshal([]byte(query.After), &at) != nil {
 		return page, rules.BadCursor(query)
 	}
-	for more := true; len(at.Pending) == 0; {
+	for len(at.Pending) == 0 {
+		var more bool
 		if at.Pending, more, err = t.nextKeys(ctx, &at, query); err != nil || !more {
 			return page, fail(err)
 		}

@@ -132,7 +132,7 @@ func TestRedisOnTheUsersClient(t *testing.T) {
 	store := testkit.Must(redisstore.New(t.Context(), client, redisstore.Options{}))
 	testkit.Must(store.Claim(t.Context(), newClaim("k")))
 	testkit.Check(store.Close())
-	keys := testkit.Must(client.Do(t.Context(), client.B().Keys().Pattern("idem:" + strings.Repeat("?", 43)).Build()).AsStrSlice())
+	keys := testkit.Must(client.Do(t.Context(), client.B().Keys().Pattern("idem:"+strings.Repeat("?", 43)).Build()).AsStrSlice())
 
 	testkit.Check(client.Do(t.Context(), client.B().Setrange().Key(keys[0]).Offset(0).Value("\x02").Build()).Error())
 	_, err := open(t, db.url).Claim(t.Context(), newClaim("k"))

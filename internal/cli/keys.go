@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/url"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/idem/idem/idemadmin"
+	"github.com/idem/idem/internal/config"
+)
+
+func keysCommand(process Process) *cobra.Command {
+	command := &cobra.Command{
+		Use:   "keys",
+		Short: "Find records, and settle those whose outcome is unknown",
+		Long: "Find records, and settle those whose outcome is unknown. It asks a gateway's admin\n" +
+			"listener, with IDEM_ADMIN_TOKEN if that needs one. If a store is named it opens that\n" +
+			"instead, with IDEM_ENCRYPTION_KEYS if its records are encrypted.",
+		Example: "  idem keys list --state unknown\n" +
+			"  idem keys resolve ID --status 201 --body-file receipt.json --reason 'the bank has it'\n" +
+			"  idem keys list --state unknown --label 1042 --json | idem keys release -",
+	}
+	command.AddCommand(listCommand(process), showCommand(process), releaseCommand(process), resolveCommand(process))
+	return command
+}
+
+func listCommand(process Process) *cobra.Command {
+	command := &cobra.Command{
+		Use:     "list",
+		Short:   "List records",
+		Example: "  idem keys list --state unknown --since 2h\n  idem keys list --label 1042 --store postgres://db/shop",
+		Args:    cobra.NoArgs,
+	}
+	flags, query := command.Flags(), url.Values{"limit": {"1000"}}
+	filter := func(name, usage string, parse func(string) (string, error)) {
+		flags.Func(name, usage, func(text string) error {
+			value, err := parse(text)
+			if query.Set(name, value); text == "" { // as from an unset variable, which must not select everything
+				return errors.New("it is empty")
+			}
+			return err
+		})
+	}
+	asIs := func(text string) (string, error) { return text, nil }
+	filter("state", "only records in this `state`: running, done or unknown", parseState)
+	filter("key", "only those with this `key`", asIs)
+	filter("label", "only those with a label of this `value`, or NAME=VALUE", asIs)
+	filter("since", "only those that started within this `duration`, such as 2h or 7d", func(text string) (string, error) {
+		age, err := config.ParseDuration(text)
+		return time.Now().Add(-age).UTC().Format(time.RFC3339Nano), err
+	})
+	asJSON := flags.Bool("json", false, "print one JSON object a line")
+	command.RunE = withAdmin(command, process, func(admin *adminClient) error {
+		var records []idemadmin.Record
+		for {
+			page, err := ask[idemadmin.Page](admin, "records?"+query.Encode(), nil)
+			if err != nil {
+				return err
+			} else if !*asJSON {
+				records = append(records, page.Records...)
+			} else if err := printJSON(process.Stdout, page.Records...); err != nil {
+				return err
+			}
+			if query.Set("after", page.Next); page.Next == "" {
+				break
+			}
+		}
+		if len(records) == 0 && !*asJSON {
+			fmt.Fprintln(process.Stderr, "No record matches.")
+		}
+		slices.SortFunc(records, func(a, b idemadmin.Record) int { return a.StartedAt.Compare(b.StartedAt) })
+		return printTable(process.Stdout, records)
+	})
+	return command
+}
+
+func parseState(text string) (string, error) {
+	if !slices.Contains([]string{"running", "done", "unknown"}, text) {
+		return "", errors.New("write running, done or unknown")
+	}
+	return text, nil
+}
+
+func showCommand(process Process) *cobra.Command {
+	command := &cobra.Command{Use: "show ID", Short: "Show one record", Args: cobra.ExactArgs(1)}
+	body := command.Flags().Bool("body", false, "show the stored headers and body too")
+	asJSON := command.Flags().Bool("json", false, "print JSON, in which the body is base64")
+	command.RunE = withAdmin(command, process, func(admin *adminClient) error {
+		record, err := ask[idemadmin.Record](admin, fmt.Sprintf("records/%s?body=%t", url.PathEscape(command.Flags().Arg(0)), *body), nil)
+		if err != nil {
+			return err
+		} else if *asJSON {
+			return printJSON(process.Stdout, record)
+		}
+		return printRecord(process.Stdout, &record)
+	})
+	return command
+}
+
+// jsonLine is for a value that always has a JSON form.
+func jsonLine[T idemadmin.Record | idemadmin.Change](value T) []byte {
+	line, _ := json.Marshal(value) //nolint:errchkjson // it cannot see through the type parameter
+	return line
+}
