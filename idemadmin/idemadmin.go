@@ -1,5 +1,5 @@
 // Package idemadmin is the HTTP API through which operators find records, and settle those whose outcome is unknown.
-// It describes itself at /api/openapi.yaml, and the command idem keys is its client.
+// It describes itself at /api/openapi.yaml. Its clients are the dashboard, which it serves at /, and the command idem keys.
 package idemadmin
 
 import (
@@ -22,6 +22,7 @@ import (
 // Options configure the handler. The zero value answers only this machine.
 type Options struct {
 	// Token, if set, must come as a bearer token, and lets any host ask.
+	// The dashboard's own files hold no data and need none: the page asks for it.
 	Token string
 	// Metrics, if set, is served at /metrics, behind the same checks.
 	Metrics http.Handler
@@ -67,14 +68,17 @@ func (a *admin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cache-Control", "no-store")
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	want, given := sha256.Sum256([]byte("Bearer "+a.Token)), sha256.Sum256([]byte(r.Header.Get("Authorization")))
+	file := dashboardFileFor(r)
 	switch {
-	case a.Token != "" && subtle.ConstantTimeCompare(want[:], given[:]) != 1:
+	case a.Token != "" && file == nil && subtle.ConstantTimeCompare(want[:], given[:]) != 1:
 		w.Header().Set("WWW-Authenticate", "Bearer")
 		fail(w, refuse(http.StatusUnauthorized, "The admin token is missing or wrong: send it as Authorization: Bearer TOKEN."))
 	case a.Token == "" && !isLocal(r):
 		fail(w, refuse(http.StatusForbidden, "Without a token, the admin API answers only this machine, under its own name."))
 	case new(http.CrossOriginProtection).Check(r) != nil:
 		fail(w, refuse(http.StatusForbidden, "The admin API does not answer pages from another origin."))
+	case file != nil:
+		file.ServeHTTP(w, r)
 	default:
 		a.mux.ServeHTTP(w, r)
 	}
@@ -121,6 +125,6 @@ func answer[T any](handle func(*http.Request) (T, error)) http.HandlerFunc {
 			return
 		}
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(body) //nolint:errchkjson // the client has gone
+		_ = json.NewEncoder(w).Encode(body) // the client has gone
 	}
 }

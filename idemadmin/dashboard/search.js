@@ -1,0 +1,76 @@
+// Searches all records by key or label.
+
+import { events, getRecord, listRecords } from "./api.js";
+import { $, say, setText } from "./dom.js";
+import { count } from "./format.js";
+import { oldestFirst, RecordTable } from "./table.js";
+
+const maxFound = 5000;
+const table = new RecordTable($("search-table"));
+let current, query;
+
+async function search(text) {
+  current?.abort();
+  const run = (current = new AbortController()), found = new Map();
+  let pages = 0;
+  const report = (state) => {
+    if (run !== current) return;
+    table.show([...found.values()].sort(oldestFirst).reverse());
+    setText($("search-progress"), state);
+  };
+  const soFar = () => `${count(found.size, "record")} found`;
+  async function scan(filter) {
+    for await (const page of listRecords(filter, run.signal)) {
+      for (const record of page) found.set(record.id, record);
+      report(`Searching… ${count(++pages, "page")} read, ${soFar()}.`);
+      if (found.size >= maxFound) run.abort();
+    }
+  }
+
+  query = text;
+  $("search").hidden = $("search-stop").hidden = false;
+  setText($("search-title"), `Search for “${text}”`);
+  say($("search-error"));
+  table.rewind();
+  report("Searching…");
+  try {
+    // The API takes a key and a label together to mean both.
+    await Promise.all([scan({ key: text }), scan({ label: text })]);
+    if (!found.size && /^[0-9a-f]{64}$/.test(text)) await findByID(text, found, run.signal);
+    report(found.size ? `${soFar()}.` : "No record has exactly this key, label value or id. It may have been released, or have expired.");
+  } catch (error) {
+    if (!run.signal.aborted) say($("search-error"), error.message);
+    run.abort();
+    report(`Stopped before the end, with ${soFar()}. There may be more.`);
+  }
+  if (run === current) $("search-stop").hidden = true;
+}
+
+async function findByID(id, found, signal) {
+  try {
+    found.set(id, await getRecord(id, false, signal));
+  } catch (error) {
+    if (error.status !== 404) throw error;
+  }
+}
+
+export function closeSearch() {
+  current?.abort();
+  $("search").hidden = true;
+}
+
+$("search-form").addEventListener("submit", (event) => {
+  event.preventDefault();
+  const text = $("search-text").value.trim();
+  if (!text) return;
+  search(text);
+  $("search-title").focus();
+});
+$("search-stop").addEventListener("click", () => current.abort());
+$("search-close").addEventListener("click", () => {
+  closeSearch();
+  $("search-text").focus();
+});
+events.addEventListener("changed", () => {
+  if (!$("search").hidden) search(query);
+});

@@ -1,0 +1,161 @@
+// Releases or resolves records: a form, a dry run, a confirmation, and what became of each.
+
+import { changeRecords, events } from "./api.js";
+import { $, html, say, setText } from "./dom.js";
+import { count, nameOf, number, requestOf } from "./format.js";
+import { readResult } from "./result.js";
+
+const actions = {
+  release: {
+    verb: "Release",
+    past: "Released",
+    purpose: "Release a record only if its work did not happen.",
+    consequence: () => "A released key runs again on its next retry. If the work did happen, it will happen twice.",
+  },
+  resolve: {
+    verb: "Resolve",
+    past: "Resolved",
+    purpose: "Resolve a record if its work did happen, with the response that its caller should have got.",
+    consequence: (n) => "Retries get this response, and the work does not run again. A resolved result never changes."
+      + (n > 1 ? ` All ${number(n)} records get the same response, so it should hold nothing that belongs to just one.` : ""),
+  },
+};
+const namesShown = 200;
+
+// What resolving stores for work that is not an HTTP request.
+const ofCall = "For a Go call, the body is its value in JSON.", ofMessage = "A message is only marked as handled.";
+const resultHints = new Map([["call", ofCall], ["step", ofCall], ["message", ofMessage], ["position", ofMessage]]);
+
+const dialog = $("settle");
+let action, records, change, refused, busy = false;
+
+export function openSettle(name, some) {
+  if (busy) return;
+  [action, records] = [name, some];
+  $("settle-form").reset();
+  $("result").hidden = $("result").disabled = action !== "resolve";
+  const hints = new Set(action === "resolve" ? records.map((record) => resultHints.get(record.strategy)) : []);
+  setText($("settle-purpose"), [actions[action].purpose, ...hints].filter(Boolean).join(" "));
+  dialog.showModal();
+  showStep("form");
+}
+
+function showStep(step, title = `${actions[action].verb} ${count(records.length, "record")}`, summary = []) {
+  setText($("settle-title"), title);
+  setText($("settle-cancel"), step === "report" ? "Close" : "Cancel");
+  say($("settle-error"));
+  $("settle-skip").hidden = true;
+  $("settle-fields").hidden = $("settle-review").hidden = step !== "form";
+  $("settle-back").hidden = $("settle-confirm").hidden = step !== "confirm";
+  $("force-offer").hidden = step !== "form" || !$("force").checked;
+  $("settle-summary").replaceChildren(...summary.filter(Boolean));
+  listNames(records.map((record) => [record, requestOf(record)]));
+  // Never the confirming button, which a held Enter would press.
+  $(step !== "form" ? "settle-title" : action === "resolve" ? "result-status" : "reason").focus();
+}
+
+function listNames(entries, limit = namesShown) {
+  const items = entries.slice(0, limit).map(([record, remark]) => html("li", {}, html("bdi", {}, nameOf(record)), " ", html("span", { class: "muted" }, remark)));
+  if (entries.length > limit) items.push(html("li", { class: "muted" }, `and ${number(entries.length - limit)} more`));
+  $("settle-records").replaceChildren(...items);
+  $("settle-records").hidden = !items.length;
+}
+
+async function whileBusy(button, text, task) {
+  if (busy) return;
+  const before = button.textContent, setBusy = (on) => {
+    busy = on;
+    dialog.setAttribute("closedby", on ? "none" : "closerequest");
+    for (const other of dialog.querySelectorAll("footer button")) other.disabled = on;
+  };
+  setBusy(true);
+  setText(button, text);
+  try {
+    await task();
+  } finally {
+    setText(button, before);
+    setBusy(false);
+  }
+}
+
+// The API names a record by its id, which means nothing to a person.
+const plainly = (message, record) => (record ? message.replace(record.id, `“${nameOf(record)}”`) : message);
+
+function showRefusal(error) {
+  refused = records.find((record) => error.message.includes(record.id));
+  const mayBeRunning = error.status === 409 && /may still be running/.test(error.message);
+  say($("settle-error"), plainly(error.message, refused));
+  if (mayBeRunning) $("force-offer").hidden = false;
+  $("settle-skip").hidden = !refused || records.length < 2;
+  $("settle-title").focus();
+  $("settle-error").scrollIntoView({ block: "nearest" });
+}
+
+async function review() {
+  try {
+    const typed = action === "resolve" ? readResult() : {};
+    change = { reason: $("reason").value.trim(), force: $("force").checked, result: typed.result };
+    for await (const _ of changeRecords(action, records, { ...change, dry_run: true }));
+    const what = `${actions[action].verb} ${count(records.length, "record")}`;
+    setText($("settle-confirm"), what);
+    showStep("confirm", `${what}?`, [
+      html("p", { class: "note warn" }, actions[action].consequence(records.length)),
+      change.force && html("p", { class: "note bad" }, "This is forced: the first attempt may still be running."),
+      typed.text && html("pre", { tabindex: 0 }, typed.text),
+      html("p", {}, html("span", { class: "muted" }, "Reason: "), change.reason),
+      html("p", { class: "muted" }, "Every record has passed a dry run. Nothing has been changed yet."),
+    ]);
+  } catch (error) {
+    showRefusal(error);
+  }
+}
+
+async function confirm() {
+  const results = [];
+  let failure;
+  try {
+    for await (const part of changeRecords(action, records, change)) results.push(...part);
+  } catch (error) {
+    failure = error;
+  }
+  const ids = new Set(results.filter(({ error }) => !error).map(({ record }) => record.id));
+  const summary = ids.size ? `${actions[action].past} ${count(ids.size, "record")}.` : "";
+  events.dispatchEvent(new CustomEvent("changed", { detail: { ids, summary } }));
+
+  if (ids.size === records.length) {
+    dialog.close();
+    $("queue-title").focus();
+  } else if (failure?.status && !results.length) {
+    showStep("form");
+    showRefusal(failure);
+  } else {
+    showReport(ids.size, results.filter(({ error }) => error), failure);
+  }
+}
+
+function showReport(changed, failed, failure) {
+  if (!dialog.open) dialog.showModal();
+  showStep("report", `${actions[action].past} ${number(changed)} of ${count(records.length, "record")}`);
+  listNames(failed.map(({ record, error }) => [record, plainly(error, record)]), Infinity);
+  const rest = count(records.length - changed - failed.length, "record");
+  say($("settle-error"), [
+    failed.length && `${count(failed.length, "record")} failed, as listed below.`,
+    failure && (failure.status ? `For the last ${rest}: ${failure.message}` : `${failure.message} It is not known what became of ${rest}: see whether they are still in the queue.`),
+  ].filter(Boolean).join(" "));
+}
+
+$("settle-form").addEventListener("submit", (event) => {
+  event.preventDefault();
+  whileBusy($("settle-review"), "Checking…", review);
+});
+$("settle-confirm").addEventListener("click", (event) => {
+  // The second half of a double click on Review is no confirmation.
+  if (event.detail < 2) whileBusy($("settle-confirm"), "Working…", confirm);
+});
+$("settle-skip").addEventListener("click", () => {
+  records = records.filter((record) => record !== refused);
+  showStep("form");
+  $("settle-review").focus();
+});
+$("settle-back").addEventListener("click", () => showStep("form"));
+$("settle-cancel").addEventListener("click", () => dialog.close());
