@@ -47,24 +47,64 @@ func TestImportsPointInward(t *testing.T) {
 	}
 }
 
-func TestInstallFromGitRunsOutsideTheCheckout(t *testing.T) {
+// readmeProgram is the README's example, with what a new module needs around it.
+const readmeProgram = `package main
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/idemhttp"
+	"github.com/idem/idem/store/sqlitestore"
+)
+
+func run(ctx context.Context, path string, mux *http.ServeMux, pay http.HandlerFunc) error {
+	EXAMPLE
+	for range 2 {
+		w, r := httptest.NewRecorder(), httptest.NewRequest("POST", "/payments", nil)
+		r.Header.Set("Idempotency-Key", "k")
+		mux.ServeHTTP(w, r)
+		fmt.Println(w.Code, w.Header()["Idempotent-Replayed"])
+	}
+	return engine.Shutdown(ctx)
+}
+
+func main() {
+	fmt.Println(run(context.Background(), "idem.db", http.NewServeMux(), func(http.ResponseWriter, *http.Request) { fmt.Println("paid") }))
+}
+`
+
+func TestStrangerInstallsAndImportsFromGit(t *testing.T) {
 	testkit.Need(t, "git")
-	repository, installed, elsewhere, scratch := t.TempDir(), t.TempDir(), t.TempDir(), t.TempDir()
+	repository, installed, elsewhere, scratch, shop := t.TempDir(), t.TempDir(), t.TempDir(), t.TempDir(), t.TempDir()
 	downloads := strings.TrimSpace(output(t, command(t.Context(), root, "go", "env", "GOMODCACHE"))) + "/cache/download"
 	proxy := strings.TrimSpace(output(t, command(t.Context(), root, "go", "env", "GOPROXY")))
 	git := []string{"git", "--git-dir", repository, "--work-tree", root, "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"}
+	example := regexp.MustCompile("(?s)```go\n(.*?)```").FindStringSubmatch(read(root, "README.md"))[1]
+	testkit.Check(os.WriteFile(filepath.Join(shop, "main.go"), []byte(strings.Replace(readmeProgram, "EXAMPLE", example, 1)), 0o600))
+	var printed string
 	for _, args := range [][]string{
 		{"git", "init", "--quiet", "--bare", "--initial-branch", "main", repository},
 		append(git, "add", "--all"),
 		append(git, "commit", "--quiet", "--no-verify", "--message", "the working tree"),
 		{"go", "install", "-trimpath", module + "/cmd/idem@main"},
+		{"go", "mod", "init", "shop"},
+		{"go", "get", module + "@main"},
+		{"go", "mod", "tidy"},
+		{"go", "run", "-trimpath", "."},
 	} {
-		cmd := command(t.Context(), elsewhere, args[0], args[1:]...)
+		cmd := command(t.Context(), shop, args[0], args[1:]...)
 		// A module cache of its own keeps the throwaway version out of the user's.
 		cmd.Env = append(cmd.Env, "GOBIN="+installed, "GOMODCACHE="+scratch, "GOFLAGS=-modcacherw", "GOPROXY=file://"+downloads+","+proxy,
 			"GOPRIVATE="+module, "GOSUMDB=off", "GIT_ALLOW_PROTOCOL=file",
 			"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://"+repository+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+module)
-		output(t, cmd)
+		printed = output(t, cmd)
+	}
+	if printed != "paid\n200 []\n200 [true]\n<nil>\n" {
+		t.Errorf("the README's example printed %q", printed)
 	}
 
 	idem := filepath.Join(installed, "idem")
