@@ -3,12 +3,17 @@ package sqlstore
 import (
 	"bytes"
 	"context"
+	"errors"
 	"slices"
+	"time"
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/remote"
 	"github.com/idem/idem/internal/rules"
 )
+
+// errOvertaken is for a write of which only a count of rows could tell, if a takeover may have hidden it since.
+var errOvertaken = errors.New("the record has another owner, who may have come after this write")
 
 type insertion struct {
 	idem.Claim
@@ -26,6 +31,7 @@ func (t *Table) insertAll(ctx context.Context, ops []*insertion) {
 			claims, ids = append(claims, &op.Claim), append(ids, op.ID)
 		}
 	}
+	sent := time.Now()
 	created, err := t.exec(ctx, t.db, t.dialect.Insert(claims))
 	if t.splits(err, len(ops)) {
 		for alone := range slices.Chunk(ops, 1) {
@@ -43,7 +49,10 @@ func (t *Table) insertAll(ctx context.Context, ops []*insertion) {
 	var again []*insertion
 	for _, op := range ops {
 		op.row, op.err = rows[op.ID], rules.InDoubt(err)
-		if err == nil && !op.row.Exists {
+		// The server rounds its clock down, so a lease can end a millisecond early.
+		if err == nil && created > 0 && op.row.Owner != op.Owner && time.Since(sent)+time.Millisecond >= op.For {
+			op.err = errOvertaken
+		} else if err == nil && !op.row.Exists {
 			again = append(again, op)
 		}
 	}
@@ -84,6 +93,11 @@ func (t *Table) updateOn(ctx context.Context, db DB, ops []*update) {
 		for i, op := range alike {
 			if t.splits(err, len(alike)) {
 				t.updateOn(ctx, db, alike[i:i+1])
+			} else if op.State == idem.Unknown && 0 < changed && changed < int64(len(alike)) {
+				// Unlike a done record, an unknown one need not stay to show that it was written.
+				if t.updateOn(ctx, db, alike[i:i+1]); !op.applied {
+					op.err = errOvertaken
+				}
 			} else {
 				op.applied, op.err = changed == int64(len(alike)), err
 			}

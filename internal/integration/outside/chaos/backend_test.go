@@ -92,6 +92,12 @@ func (b backend) start(t *testing.T) runningStore {
 // connect goes past every proxy. The caller closes the pool.
 func (s runningStore) connect() *sql.DB { return testkit.Must(sql.Open(s.driver, s.dsn(s.place))) }
 
+func (s runningStore) execute(t *testing.T, statement string) {
+	pool := s.connect()
+	defer pool.Close()
+	testkit.Must(pool.ExecContext(t.Context(), statement))
+}
+
 // outage takes the store from all its users.
 func (s runningStore) outage() (kind string, inflict func(lasts time.Duration) error) {
 	if s.process == nil {

@@ -16,8 +16,8 @@ func testTransactions(t *trial) {
 
 func runTransactions(t *trial) verdict {
 	// No index is unique, so only idem keeps a key from having two rows.
-	t.execute("DROP TABLE IF EXISTS runs")
-	t.execute("CREATE TABLE runs (request_key VARCHAR(40), caller VARCHAR(40), body VARCHAR(40), answer VARCHAR(40))")
+	t.store.execute(t.T, "DROP TABLE IF EXISTS runs")
+	t.store.execute(t.T, "CREATE TABLE runs (request_key VARCHAR(40), caller VARCHAR(40), body VARCHAR(40), answer VARCHAR(40))")
 	c := newCrowd(t, []time.Duration{10 * time.Millisecond}, http.StatusTooManyRequests)
 	for range instances {
 		c.processes = append(c.processes, t.launch(txServiceSource, "--driver", t.store.driver, "--dsn", t.store.dsn(t.placeOfStore())))
@@ -36,10 +36,4 @@ func runTransactions(t *trial) verdict {
 	}
 	testkit.Check(rows.Err())
 	return c.judge(exactlyOnce, oneAnswer, noMixUp)
-}
-
-func (t *trial) execute(statement string) {
-	pool := t.store.connect()
-	defer pool.Close()
-	testkit.Must(pool.ExecContext(t.Context(), statement))
 }
