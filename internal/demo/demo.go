@@ -6,48 +6,24 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
-	"net"
-	"net/http"
 	"strings"
-	"time"
-
-	"github.com/idem/idem/internal/config"
-	"github.com/idem/idem/internal/gateway"
 )
 
 // Run prints what the service counted. It fails if idem let a repeat through.
 func Run(ctx context.Context, out io.Writer) (err error) {
-	socket, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
-	if err != nil {
-		return err
-	}
 	payments := &service{}
-	server := &http.Server{Handler: payments, ReadHeaderTimeout: time.Minute}
-	go server.Serve(socket) //nolint:errcheck // ends with Close; the requests report any other failure
-	defer server.Close()
-	bareURL := "http://" + socket.Addr().String()
-
-	c, err := config.Load(config.Input{Flags: map[string][]string{
-		"upstream": {bareURL}, "listen": {"127.0.0.1:0"}, "admin-listen": {"off"}, "store": {"memory:"},
-	}})
+	stage, err := newStage(ctx, payments, map[string][]string{"admin-listen": {"off"}})
 	if err != nil {
 		return err
 	}
-	g, err := gateway.Start(ctx, c, slog.New(slog.DiscardHandler))
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, g.Stop(context.WithoutCancel(ctx))) }()
+	defer func() { err = errors.Join(err, stage.close(ctx)) }()
 
-	// Without reuse the client neither retries on its own nor leaves a connection open.
-	client := &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: 30 * time.Second}
 	var report report
 	for _, story := range stories {
-		if err := story.play(ctx, newCustomer(client, bareURL, payments)); err != nil {
+		if err := story.play(ctx, newCustomer(stage.client, stage.bareURL, payments)); err != nil {
 			return err
 		}
-		bare, guarded := payments.settle(), newCustomer(client, g.URL(), payments)
+		bare, guarded := payments.settle(), newCustomer(stage.client, stage.gateway.URL(), payments)
 		if err := story.play(ctx, guarded); err != nil {
 			return err
 		}

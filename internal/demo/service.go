@@ -14,7 +14,7 @@ const bankTime = 50 * time.Millisecond
 // service is a payment API that knows nothing of idempotency.
 type service struct {
 	mu      sync.Mutex
-	charges []int
+	charged bill
 	// onCharge, if set, is called between a charge and its answer.
 	onCharge func()
 }
@@ -22,20 +22,25 @@ type service struct {
 func (s *service) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var payment struct {
 		Dollars int `json:"dollars"`
+		// LoseReply makes the connection drop after the charge.
+		LoseReply bool `json:"lose_reply"`
 	}
 	if err := json.NewDecoder(r.Body).Decode(&payment); err != nil {
 		http.Error(w, err.Error(), http.StatusBadRequest)
 		return
 	}
 	s.mu.Lock()
-	s.charges = append(s.charges, payment.Dollars)
-	number, onCharge := len(s.charges), s.onCharge
+	s.charged = bill{s.charged.charges + 1, s.charged.dollars + payment.Dollars}
+	number, onCharge := s.charged.charges, s.onCharge
 	s.onCharge = nil
 	s.mu.Unlock()
 	if onCharge != nil {
 		onCharge()
 	}
 	time.Sleep(bankTime)
+	if payment.LoseReply {
+		panic(http.ErrAbortHandler)
+	}
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(http.StatusCreated)
 	fmt.Fprintf(w, `{"charge":%d,"dollars":%d}`, number, payment.Dollars)
@@ -54,10 +59,6 @@ type bill struct{ charges, dollars int }
 func (s *service) settle() (b bill) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, dollars := range s.charges {
-		b.charges++
-		b.dollars += dollars
-	}
-	s.charges = nil
+	b, s.charged = s.charged, bill{}
 	return b
 }

@@ -46,6 +46,8 @@ type customer struct {
 	url     string
 	service *service
 	key     string
+	// order has more members for the body, each with its comma.
+	order string
 
 	mu      sync.Mutex
 	replays int
@@ -57,7 +59,7 @@ func newCustomer(client *http.Client, url string, service *service) *customer {
 }
 
 func (c *customer) pay(ctx context.Context, dollars int) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, c.url+"/payments", strings.NewReader(fmt.Sprintf(`{"dollars":%d}`, dollars)))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, c.url+"/payments", strings.NewReader(fmt.Sprintf(`{%s"dollars":%d}`, c.order, dollars)))
 	if err != nil {
 		return err
 	}

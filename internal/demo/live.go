@@ -1,0 +1,97 @@
+package demo
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"math/rand/v2"
+	"sync"
+	"time"
+)
+
+// RunWithDashboard tells the story, and then serves a dashboard with live traffic at an address until ctx ends.
+func RunWithDashboard(ctx context.Context, out io.Writer, address string) (err error) {
+	stage, err := newStage(ctx, &service{}, map[string][]string{
+		"admin-listen": {address}, "instance": {"demo"}, "labels": {"json:order_id,json:customer"},
+		// A lost reply can soon be released without force.
+		"lease": {"1s"}, "timeout": {"2s"},
+		// Records expire, so that memory stays level however long this runs.
+		"retention": {"10m"}, "keep-unknown": {"1h"},
+	})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, stage.close(ctx)) }()
+	if err := Run(ctx, out); err != nil {
+		return err
+	}
+	if _, err := fmt.Fprintf(out, "\nMore customers are paying now, and some replies get lost. Watch and settle them at:\n\n"+
+		"  %s/\n\nPress Ctrl-C to stop.\n", stage.gateway.AdminURL()); err != nil {
+		return err
+	}
+	stage.sendCustomers(ctx)
+	return nil
+}
+
+// maxVisits bounds the customers under way, should the machine stall.
+const maxVisits = 32
+
+// sendCustomers returns when ctx has ended and the last customer has left.
+func (s *stage) sendCustomers(ctx context.Context) {
+	var visits sync.WaitGroup
+	defer visits.Wait()
+	room := make(chan struct{}, maxVisits)
+	for order, start := 0, time.Now(); pause(ctx, gapAt(time.Since(start))); order++ {
+		room <- struct{}{}
+		visits.Go(func() {
+			defer func() { <-room }()
+			_ = s.visit(ctx, order) // the dashboard shows what became of it
+		})
+	}
+}
+
+// gapAt is the time between two customers. It swells and ebbs, as a shop's traffic does.
+func gapAt(elapsed time.Duration) time.Duration {
+	perSecond := 9 + 3*math.Sin(elapsed.Seconds()/13)
+	return time.Duration((0.5 + rand.Float64()) / perSecond * float64(time.Second))
+}
+
+func pause(ctx context.Context, length time.Duration) (goOn bool) {
+	select {
+	case <-time.After(length):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+var names = []string{"ada", "grace", "alan", "edsger", "barbara", "leslie", "radia", "ken", "margaret", "donald", "frances"}
+
+// visit plays one customer. The rare kinds go by the order's number, so that each appears within the first seconds.
+func (s *stage) visit(ctx context.Context, order int) error {
+	c, dollars := newCustomer(s.client, s.gateway.URL(), nil), 5+rand.IntN(95)
+	c.order = fmt.Sprintf(`"order_id":"ord-%d","customer":%q,`, 10001+order, names[rand.IntN(len(names))])
+	retry := func(dollars int) error {
+		if !pause(ctx, rand.N(time.Second)) {
+			return ctx.Err()
+		}
+		return c.pay(ctx, dollars)
+	}
+	switch luck := rand.IntN(100); {
+	case order%173 == 0 || order == 2 || order == 9:
+		c.order += `"lose_reply":true,`
+		return errors.Join(c.pay(ctx, dollars), retry(dollars))
+	case order%41 == 5:
+		return errors.Join(c.pay(ctx, dollars), retry(10*dollars))
+	case order%97 == 7:
+		return c.payAtOnce(ctx, 5+rand.IntN(8))
+	case luck < 12:
+		return c.payAtOnce(ctx, 2)
+	case luck < 27:
+		return errors.Join(c.pay(ctx, dollars), retry(dollars))
+	default:
+		return c.pay(ctx, dollars)
+	}
+}
