@@ -1,12 +1,14 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/http"
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/goccy/go-yaml/ast"
 
@@ -55,7 +57,7 @@ func (f *yamlFile) apply(c *Config, route *Route, from field) error {
 	if slices.Contains(known, from.name) {
 		return from.errorf("this is in the wrong place: routes is a top-level list, and each of its items has a match")
 	}
-	return from.errorf("unknown setting%s", suggest(from.name, known))
+	return from.errorf("unknown setting%s", cmp.Or(lookalike(from.name), suggest(from.name, known)))
 }
 
 func (f *yamlFile) applyOutcome(route *Route, outcome field) error {
@@ -142,6 +144,9 @@ func (f *yamlFile) pattern(from field) (string, error) {
 		}
 	}
 	pattern := strings.Join(words, " ")
+	if strings.ContainsFunc(pattern, func(r rune) bool { return !unicode.IsPrint(r) }) {
+		return "", from.errorf("%q has a character that cannot be seen: remove it, or percent-encode it", pattern)
+	}
 	if foreignSyntax.MatchString(pattern) || register(http.NewServeMux(), pattern) != nil {
 		return "", from.errorf("%q is not a pattern: write one like POST /orders, POST /orders/{id}/pay, or /api/ for all paths below", pattern)
 	}

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -9,6 +8,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
@@ -43,6 +43,19 @@ func (f *yamlFile) at(node ast.Node) origin {
 	return origin{place: fmt.Sprintf("%s:%d", f.path, node.GetToken().Position.Line), inFile: true}
 }
 
+var (
+	lineEnds   = strings.NewReplacer("\r\n", "\n", "\r", "\n")
+	lookalikes = regexp.MustCompile(`[^\P{Z} ]|\p{Cf}|：`)
+)
+
+// lookalike names a character that came from a web page or an input method, and looks like YAML's own or like nothing.
+func lookalike(text string) string {
+	if found := lookalikes.FindString(text); found != "" {
+		return fmt.Sprintf(" (it has %U, which is not a plain space or colon: type the line again)", []rune(found)[0])
+	}
+	return ""
+}
+
 // parse returns nil for a file with no settings.
 func (f *yamlFile) parse() (ast.Node, error) {
 	whole := origin{place: f.path, inFile: true}
@@ -58,11 +71,19 @@ func (f *yamlFile) parse() (ast.Node, error) {
 	case len(text) > maxFileSize:
 		return nil, whole.errorf("the config file is larger than %d MiB", maxFileSize>>20)
 	}
-	tree, err := parser.ParseBytes(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), 0)
+	source := lineEnds.Replace(string(text))
+	tree, err := parser.ParseBytes([]byte(source), 0)
 	if syntax, ok := errors.AsType[yaml.Error](err); ok {
 		// The library's own text quotes nearby lines, which may hold secrets.
-		whole.place = fmt.Sprintf("%s:%d", f.path, syntax.GetToken().Position.Line)
-		return nil, whole.errorf("this is not valid YAML: %s", syntax.GetMessage())
+		number, lines := syntax.GetToken().Position.Line, strings.Split(source, "\n")
+		whole.place = fmt.Sprintf("%s:%d", f.path, number)
+		message := syntax.GetMessage()
+		if strings.HasPrefix(message, "invalid header option") { // it goes on with the value
+			message = "quote a value that starts with | or >"
+		} else if strings.Contains(message, "\t") {
+			message = "indent with spaces, and not with tabs"
+		}
+		return nil, whole.errorf("this is not valid YAML: %s%s", message, lookalike(lines[min(max(number, 1), len(lines))-1]))
 	} else if err != nil {
 		return nil, whole.wrap(err)
 	}
@@ -79,7 +100,7 @@ func (f *yamlFile) parse() (ast.Node, error) {
 		anchor, _ := node.(*ast.AnchorNode)
 		name := anchor.Name.GetToken().Value
 		if f.anchors[name] != nil {
-			return nil, f.at(anchor).errorf("the anchor &%s is defined twice: rename one", name)
+			return nil, f.at(anchor).errorf("this anchor is defined twice: rename one, or quote a value that starts with &")
 		}
 		f.anchors[name] = anchor.Value
 	}
@@ -155,6 +176,9 @@ var referencePattern = regexp.MustCompile(`\$\$\{|\$\{(\w+)(:-[^}]*)?\}|\$\{`)
 
 // expand works on parsed values, so that a variable cannot add YAML of its own.
 func (f *yamlFile) expand(text string) (_ string, err error) {
+	if strings.ContainsRune(text, utf8.RuneError) { // which is what the decoder leaves of another encoding
+		return "", errors.New("the value is not UTF-8: save the file as UTF-8")
+	}
 	text = referencePattern.ReplaceAllStringFunc(text, func(reference string) string {
 		parts := referencePattern.FindStringSubmatch(reference)
 		name, fallback := parts[1], parts[2]

@@ -5,12 +5,15 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"mime/multipart"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"unicode/utf16"
 
 	"github.com/idem/idem/internal/fingerprint"
+	"github.com/idem/idem/internal/testkit"
 )
 
 // speller writes one JSON value, drawn from meaning, in a spelling drawn from style.
@@ -99,11 +102,91 @@ func TestChangedByteMatchesOnlyIfItMeansTheSame(t *testing.T) {
 	}
 }
 
-func FuzzJSON(f *testing.F) {
-	f.Add([]byte(`{"a":[1,"\u00e9"],"b":{}}`), []byte(`{"b":{},"a":[1,"é"]}`))
-	f.Fuzz(func(t *testing.T, a, b []byte) {
-		wantNoFalseMatch(t, a, b)
-		wantNoFalseMatch(t, a, append([]byte(" "), a...))
-		sum(t, fingerprint.Rules{}, asForm(string(a)))
-	})
+// field is a name and a value. The order of fields has meaning within one name only.
+type field struct{ name, value string }
+
+// drawFields draws from so few names and values that near misses are common.
+func drawFields(random *rand.Rand) []field {
+	names := []string{"a", "b", "ab", "a=", "a&b", "a b", "a+b", "名"}
+	values := []string{"", "b", "=b", "b&a=b", " ", "+", "%20", "\r\n--", strings.Repeat("x", 511), strings.Repeat("x", 512), strings.Repeat("x", 3000)}
+	fields := make([]field, 1+random.IntN(4))
+	for i := range fields {
+		fields[i] = field{names[random.IntN(1+random.IntN(len(names)))], values[random.IntN(1+random.IntN(len(values)))]}
+	}
+	return fields
+}
+
+func sortedByName(fields []field) []field {
+	return slices.SortedStableFunc(slices.Values(fields), func(a, b field) int { return strings.Compare(a.name, b.name) })
+}
+
+func spellForm(fields []field, style *rand.Rand) string {
+	escape := func(text string) string {
+		var escaped strings.Builder
+		for _, c := range []byte(text) {
+			switch plain := style.IntN(3) > 0; {
+			case plain && c == ' ':
+				escaped.WriteByte('+')
+			case plain && !strings.ContainsRune("&=+%", rune(c)):
+				escaped.WriteByte(c)
+			default:
+				fmt.Fprintf(&escaped, []string{"%%%02x", "%%%02X"}[style.IntN(2)], c)
+			}
+		}
+		return escaped.String()
+	}
+	pairs := make([]string, len(fields))
+	for i, f := range fields {
+		pairs[i] = escape(f.name) + "=" + escape(f.value)
+	}
+	return strings.Join(pairs, []string{"&", "&&"}[style.IntN(2)])
+}
+
+func spellMultipart(fields []field, boundary string) fingerprint.Request {
+	var content strings.Builder
+	parts := multipart.NewWriter(&content)
+	testkit.Check(parts.SetBoundary(boundary))
+	for _, f := range fields {
+		testkit.Check(parts.WriteField(f.name, f.value))
+	}
+	testkit.Check(parts.Close())
+	return body(parts.FormDataContentType(), content.String())
+}
+
+func TestFieldsMatchExactlyWhenTheyMeanTheSame(t *testing.T) {
+	var random *rand.Rand
+	for name, spelled := range map[string]func([]field) fingerprint.Request{
+		"form":      func(fields []field) fingerprint.Request { return asForm(spellForm(fields, random)) },
+		"query":     func(fields []field) fingerprint.Request { return asQuery(spellForm(fields, random)) },
+		"multipart": func(fields []field) fingerprint.Request { return spellMultipart(fields, fmt.Sprint(random.Uint64())) },
+	} {
+		random = rand.New(rand.NewPCG(5, 6))
+		meanings := map[fingerprint.Sum][]field{}
+		for range 500 {
+			fields := drawFields(random)
+			meaning, got := sortedByName(fields), sum(t, fingerprint.Rules{}, spelled(fields))
+			if got != sum(t, fingerprint.Rules{}, spelled(meaning)) {
+				t.Fatalf("%s: two spellings of %.20q differ", name, fields)
+			}
+			if other, taken := meanings[got]; taken && !slices.Equal(other, meaning) {
+				t.Fatalf("%s: %.20q matches %.20q", name, meaning, other)
+			}
+			meanings[got] = meaning
+		}
+	}
+}
+
+func TestJSONTextsMatchExactlyWhenTheyMeanTheSame(t *testing.T) {
+	texts := map[fingerprint.Sum]string{}
+	for seed := range uint64(200) {
+		text := spell(seed, seed, 1)
+		got := sum(t, fingerprint.Rules{}, asJSON(text))
+		if other, taken := texts[got]; taken {
+			wantNoFalseMatch(t, []byte(text), []byte(other))
+		}
+		texts[got] = text
+		if value, _ := decode([]byte(text)); got != sum(t, fingerprint.Rules{}, asJSON(string(testkit.Must(json.Marshal(value))))) {
+			t.Fatalf("%.200q differs from what encoding/json makes of it", text)
+		}
+	}
 }

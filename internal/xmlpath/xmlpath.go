@@ -33,7 +33,13 @@ func Walk(document io.Reader, visit func(path []string, attributes []xml.Attr, t
 		decoded = transform.NewReader(buffered, unicode.BOMOverride(transform.Nop))
 	}
 	decoder := xml.NewDecoder(decoded)
+	declared, roots := false, 0
 	decoder.CharsetReader = func(label string, input io.Reader) (io.Reader, error) {
+		// The decoder would obey every declaration, and pass the rest through one more reader for each.
+		if declared || roots > 0 {
+			return nil, errors.New("only the start of a document can name its encoding")
+		}
+		declared = true
 		if strings.HasPrefix(strings.ToLower(label), "utf-16") { // a declaration that could be read is past that
 			return input, nil
 		}
@@ -46,7 +52,7 @@ func Walk(document io.Reader, visit func(path []string, attributes []xml.Attr, t
 	var path []string
 	var attributes [][]xml.Attr
 	var text []byte
-	leaf, roots := false, 0
+	leaf := false
 	for {
 		token, err := decoder.Token()
 		switch {
@@ -111,7 +117,7 @@ func (p Path) Values(document io.Reader) (values []string) {
 			keep(string(text))
 		default:
 			for _, attribute := range attributes {
-				if attribute.Name.Local == p.attribute {
+				if attribute.Name.Local == p.attribute && attribute.Name.Space != "xmlns" {
 					keep(attribute.Value)
 				}
 			}

@@ -1,0 +1,106 @@
+package httpcore
+
+import (
+	"bytes"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"testing"
+	"unicode"
+)
+
+func FuzzSourceSyntax(f *testing.F) {
+	for _, text := range []string{" Header : x-account ", "json:订单.id", "json:a..b", "xml:a.@b", "jwt:https://a.example/b", "form:a[b]", "tls:client-certificate", "path:", "\x1b"} {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		source, err := ParseSource(text)
+		if err != nil {
+			if strings.ContainsFunc(err.Error(), unicode.IsControl) {
+				t.Fatalf("the error is %q", err)
+			}
+			return
+		}
+		if _, name, _ := strings.Cut(text, ":"); source.name == "" || !strings.EqualFold(source.name, strings.TrimSpace(name)) {
+			t.Fatalf("it reads %q", source.name)
+		}
+		if again, err := ParseSource(source.String()); err != nil || again.String() != source.String() {
+			t.Fatalf("%q is read back as %q, with %v", source, again, err)
+		}
+	})
+}
+
+// A cookie that the application sees and idem does not would make its caller anonymous.
+func FuzzCookieSource(f *testing.F) {
+	f.Add(`a=1; sid="x y";sid=2=3;  b; c=茶`)
+	f.Fuzz(func(t *testing.T, line string) {
+		for _, cookie := range (&http.Request{Header: http.Header{"Cookie": {line}}}).Cookies() {
+			want := strings.TrimSpace(cookie.Value)
+			if cookie.Quoted {
+				want = `"` + cookie.Value + `"`
+			}
+			if got := cookieValues([]string{line}, cookie.Name); !slices.Contains(got, want) {
+				t.Fatalf("%s is %q, want %q among them", cookie.Name, got, want)
+			}
+		}
+	})
+}
+
+// headerOf takes lines of name:value.
+func headerOf(text string) http.Header {
+	header := http.Header{}
+	for line := range strings.Lines(text) {
+		name, value, _ := strings.Cut(line, ":")
+		header["X-"+name] = append(header["X-"+name], value)
+	}
+	return header
+}
+
+func sameHeader(a, b http.Header) bool {
+	maps.DeleteFunc(a, func(_ string, values []string) bool { return len(values) == 0 })
+	return maps.EqualFunc(a, b, slices.Equal)
+}
+
+func FuzzStoredResponseRoundTrip(f *testing.F) {
+	f.Add(uint16(1), "A:1\nB:1\nC:1\n", "A:1\nA:2\nB:名\n", []byte("body"), "Sum:\xff")
+	f.Fuzz(func(t *testing.T, code uint16, outer, headers string, body []byte, trailers string) {
+		var core Core
+		status := 200 + int(code)%800
+		result := core.appendHead(nil, status, Snapshot(nil, headerOf(headers)), Snapshot(nil, headerOf(outer)))
+		result = core.appendTrailers(append(result, body...), Snapshot(nil, headerOf(trailers)))
+		var stored storedResponse
+		if !stored.decode(result) || stored.status != status || !bytes.Equal(stored.body, body) {
+			t.Fatalf("got %+v", stored)
+		}
+		header, trailer := headerOf(outer), http.Header{}
+		applyFields(header, stored.headers, make([]string, 0, 2))
+		applyFields(trailer, stored.trailers, nil)
+		if !sameHeader(header, headerOf(headers)) || !sameHeader(trailer, headerOf(trailers)) {
+			t.Fatalf("got %q and %q", header, trailer)
+		}
+	})
+}
+
+func FuzzDamagedResponse(f *testing.F) {
+	f.Add(append(new(Core).appendHead(nil, 201, []Field{{"A", []string{"1", "2"}}}, nil), "body"...))
+	f.Add([]byte{resultNotStored, 0, 201})
+	f.Fuzz(func(t *testing.T, result []byte) {
+		var stored storedResponse
+		if !stored.decode(result) || stored.notStored {
+			return
+		}
+		if stored.status < 200 || stored.status > 999 || !bytes.Equal(slices.Concat(stored.headers, stored.body, stored.trailers), result[headSize:]) {
+			t.Fatalf("got %+v", stored)
+		}
+		header := http.Header{}
+		applyFields(header, stored.headers, nil)
+		for name, values := range header {
+			for _, text := range append(values, name) {
+				if len(values) > len(stored.headers) || !bytes.Contains(stored.headers, []byte(text)) {
+					t.Fatalf("%q is not from the stored headers", header)
+				}
+			}
+		}
+	})
+}
