@@ -2,7 +2,7 @@ LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)/golangci-lint
 OUTSIDE := internal/integration/outside
 
-.PHONY: build test lint tools bench fuzz dist
+.PHONY: build test lint tools bench chaos load fuzz dist
 
 build:
 	CGO_ENABLED=0 go build -o bin/idem ./cmd/idem
@@ -23,6 +23,9 @@ tools:
 
 $(LINT):
 	GOBIN=$(dir $@) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+load:
+	go test -count=1 -timeout 1h -v ./internal/integration/load -args -full
 
 # FUZZTIME=1m gives each target that long.
 fuzz:

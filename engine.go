@@ -87,9 +87,9 @@ func newEngine(options Options) (*Engine, error) {
 		stopped:   make(chan struct{}),
 	}
 	e.bookkeeping.Limit, e.quickTry.Limit = deadline.CallTime, quickCallTime
-	e.maxInFlight = int64(cmp.Or(options.MaxInFlight, 100_000))
+	e.maxInFlight = int64(cmp.Or(options.MaxInFlight, budget.DefaultInFlight))
 	e.waiters.Limit = int64(cmp.Or(options.MaxWaiters, budget.DefaultWaiters))
-	e.pending.Limit = cmp.Or(options.MaxPendingBytes, 256<<20)
+	e.pending.Limit = cmp.Or(options.MaxPendingBytes, budget.Fit(256<<20, 8))
 	return e, nil
 }
 

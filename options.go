@@ -25,7 +25,7 @@ type Options struct {
 	// MaxWaiters limits the duplicates that wait for a running call. Default: 20,000.
 	MaxWaiters int
 	// MaxPendingBytes limits the writes that are retried in the background. Each
-	// counts as its result plus 16 KiB. Default: 256 MiB.
+	// counts as its result plus 16 KiB. Default: 256 MiB, and at most an eighth of GOMEMLIMIT.
 	MaxPendingBytes int64
 }
 

@@ -119,7 +119,7 @@ type JWT struct {
 // Buffers limit what all protected requests together may hold. Past a limit,
 // new ones are refused as overloaded.
 type Buffers struct {
-	// MaxMemoryBytes limits the bodies in memory, counting those over 16 KiB. Default: 256 MiB.
+	// MaxMemoryBytes limits the bodies in memory, counting those over 16 KiB. Default: 256 MiB, and at most an eighth of GOMEMLIMIT.
 	MaxMemoryBytes int64
 	// MaxSpoolBytes limits the request bodies on disk, where those over 1 MiB go. Default: 4 GiB.
 	MaxSpoolBytes int64

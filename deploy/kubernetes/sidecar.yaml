@@ -30,7 +30,6 @@ spec:
             - {name: IDEM_UPSTREAM, value: "http://127.0.0.1:3000"}
             - {name: IDEM_LISTEN, value: "0.0.0.0:8080"}
             - {name: IDEM_ADMIN_LISTEN, value: "0.0.0.0:8081"}
-            - {name: GOMEMLIMIT, value: 1536MiB}
           envFrom:
             - secretRef: {name: idem}
           ports:
@@ -49,7 +48,7 @@ spec:
               sleep: {seconds: 5}
           resources:
             requests: {cpu: 100m, memory: 128Mi}
-            limits: {memory: 2Gi}
+            limits: {memory: 1Gi}
           securityContext:
             runAsNonRoot: true
             readOnlyRootFilesystem: true

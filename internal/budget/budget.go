@@ -1,10 +1,20 @@
 // Package budget counts a shared resource against a limit.
 package budget
 
-import "sync/atomic"
+import (
+	"runtime/debug"
+	"sync/atomic"
+)
 
-// DefaultWaiters is how many duplicates may wait at once.
-const DefaultWaiters = 20_000
+// How many calls may be under way at once, and how many duplicates may wait.
+const (
+	DefaultInFlight = 100_000
+	DefaultWaiters  = 20_000
+)
+
+// Fit returns a default limit, or less in a process with a memory limit: that limit divided by divisor.
+// To be killed for want of memory would leave all running work unknown.
+func Fit(limit, divisor int64) int64 { return max(min(limit, debug.SetMemoryLimit(-1)/divisor), 1) }
 
 // Budget is safe for concurrent use. Set Limit before the first use.
 type Budget struct {

@@ -5,6 +5,7 @@ import (
 	"log/slog"
 	"os"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/spf13/cobra"
 
 	"github.com/idem/idem/internal/config"
@@ -32,6 +33,7 @@ func serveCommand(process Process) *cobra.Command {
 		if err != nil {
 			return err
 		}
+		_, _ = memlimit.Set() // from the container's, where there is one
 		g, err := gateway.Start(command.Context(), c, newLogger(c, process.Stderr))
 		if err != nil {
 			return err

@@ -34,7 +34,7 @@ func (p *proxy) forwardOnce(w http.ResponseWriter, r *http.Request) {
 	if errors.Is(err, upstream.ErrNotSent) {
 		p.logFailure(r, err)
 		w.Header().Set(httpcore.ReleaseHeader, "true")
-		p.refuse(w, r, errUnreachable())
+		p.refuse(w, r, errNotSent(err))
 		return
 	}
 	if err == nil {

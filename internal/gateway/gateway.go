@@ -2,10 +2,12 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"net"
 	"net/http"
 	"syscall"
@@ -14,6 +16,7 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/internal/budget"
 	"github.com/idem/idem/internal/config"
 	"github.com/idem/idem/internal/storeurl"
 	"github.com/idem/idem/lock"
@@ -38,6 +41,9 @@ type Gateway struct {
 	// the collector from running dozens of times a second on an otherwise tiny heap.
 	headroom []byte
 }
+
+// requestMemory is what a request in flight holds, with its two connections.
+const requestMemory = 64 << 10
 
 // flushTime is how long a stop waits for the collector of traces.
 const flushTime = 2 * time.Second
@@ -74,7 +80,7 @@ func Start(ctx context.Context, c *config.Config, log *slog.Logger) (_ *Gateway,
 	}
 	g.store = store
 	options := c.Engine
-	options.Logger = log
+	options.Logger, options.MaxInFlight = log, cmp.Or(options.MaxInFlight, int(budget.Fit(budget.DefaultInFlight, requestMemory)))
 	if g.engine, err = idem.New(c.Encrypted(store), options); err != nil {
 		return nil, err
 	}
@@ -91,6 +97,7 @@ func Start(ctx context.Context, c *config.Config, log *slog.Logger) (_ *Gateway,
 	}
 
 	g.main.server = g.newServer(handler)
+	(&crowd{limit: budget.Fit(math.MaxInt64, connectionMemory)}).watch(g.main.server, g.proxy.refuse)
 	g.main.server.TLSConfig = certificates.listener
 	admin := "off"
 	if g.admin.socket != nil { // first, so that it counts every request

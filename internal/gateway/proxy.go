@@ -14,6 +14,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/idem/idem"
@@ -124,7 +125,7 @@ func (p *proxy) passingFailed(w http.ResponseWriter, r *http.Request, err error)
 	if r.Context().Err() == nil {
 		p.logFailure(r, err)
 	}
-	refusal := errUnreachable()
+	refusal := errNotSent(err)
 	switch {
 	case errors.Is(err, upstream.ErrNotSent):
 	case httpcore.IsSafe(r.Method):
@@ -136,7 +137,10 @@ func (p *proxy) passingFailed(w http.ResponseWriter, r *http.Request, err error)
 	p.refuse(w, r, refusal)
 }
 
-func errUnreachable() *idem.Error {
+func errNotSent(cause error) *idem.Error {
+	if errors.Is(cause, syscall.EMFILE) {
+		return idem.RetryLater(idem.ErrOverloaded, "This gateway has as many open files as it may, and the request was not sent.", nil)
+	}
 	return idem.RetryLater(idem.ErrUpstreamUnavailable, "The service behind this gateway could not be reached, and the request was not sent.", nil)
 }
 

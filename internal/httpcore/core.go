@@ -89,7 +89,7 @@ func NewShared(engine *idem.Engine, maxBufferBytes, maxSpoolBytes int64, spoolDi
 	}
 	s := &Shared{engine: engine, log: engine.Logger(), recent: newRecent(), spoolDir: spoolDir}
 	s.tokenKey.Load, s.tokenKey.Refresh, s.tokenKey.MaxAge = s.loadTokenKey, time.Minute, idem.Forever
-	s.memory.Limit = cmp.Or(maxBufferBytes, 256<<20)
+	s.memory.Limit = cmp.Or(maxBufferBytes, budget.Fit(256<<20, 8))
 	s.disk.Limit = cmp.Or(maxSpoolBytes, 4<<30)
 	if spoolDir != "" {
 		file, err := createSpoolFile(spoolDir)

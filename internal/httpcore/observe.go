@@ -24,10 +24,13 @@ func (x *Exchange) arrive() {
 }
 
 func (x *Exchange) leave() {
-	// A proxy gives this refusal as its handler's response.
+	// A proxy gives these refusals as its handler's response.
 	if x.Run != nil && x.refused == "" && x.Run.Retryable() {
-		if codes, _ := valuesOf(x.Fields, ErrorHeader); first(codes) == string(idem.ErrUpstreamUnavailable) {
-			x.refused = idem.ErrUpstreamUnavailable
+		codes, _ := valuesOf(x.Fields, ErrorHeader)
+		for _, code := range []idem.Code{idem.ErrUpstreamUnavailable, idem.ErrOverloaded} {
+			if first(codes) == string(code) {
+				x.refused = code
+			}
 		}
 	}
 	x.core.engine.Leave(&x.request, x.refused)

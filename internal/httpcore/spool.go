@@ -92,6 +92,8 @@ func (s *spool) fill(body io.Reader, declared int64) error {
 	limit := s.core.options.MaxRequestBytes
 	if declared > limit {
 		return errTooLarge(limit)
+	} else if disk := &s.core.disk; declared > maxBodyInMemory && declared > disk.Limit-disk.Used() {
+		return errSpoolFull()
 	}
 	for {
 		if len(s.memory.data) == cap(s.memory.data) {
@@ -143,7 +145,7 @@ func (s *spool) flush() (err error) {
 	}
 	size := int64(len(s.memory.data))
 	if !s.core.disk.Take(size) {
-		return idem.RetryLater(idem.ErrOverloaded, "Too many large requests are being received, and this one was not run.", nil)
+		return errSpoolFull()
 	}
 	s.size += size
 	if _, err := s.file.Write(s.memory.data); err != nil {
@@ -191,6 +193,10 @@ func (f *spoolFile) discard() {
 	if f.named {
 		_ = os.Remove(f.Name())
 	}
+}
+
+func errSpoolFull() *idem.Error {
+	return idem.RetryLater(idem.ErrOverloaded, "Too many large requests are being received, and this one was not run.", nil)
 }
 
 func errBuffersFull() *idem.Error {

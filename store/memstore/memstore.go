@@ -23,7 +23,8 @@ import (
 // Options configure a [Store]. The zero value is the default.
 type Options struct {
 	// MaxBytes limits the memory of the records. Past it, new keys are refused as
-	// overloaded until old ones expire; a live record is never evicted. Default: 1 GiB.
+	// overloaded until old ones expire; a live record is never evicted. Default: 1 GiB,
+	// and at most half of GOMEMLIMIT.
 	MaxBytes int64
 }
 
@@ -51,7 +52,7 @@ var _ idem.Store = (*Store)(nil)
 func New(options Options) *Store {
 	s := &Store{seed: maphash.MakeSeed(), epoch: time.Now(), locks: lockqueue.NewMemory()}
 	s.epochMillis = s.epoch.UnixMilli()
-	s.bytes.Limit = cmp.Or(max(options.MaxBytes, 0), 1<<30)
+	s.bytes.Limit = cmp.Or(max(options.MaxBytes, 0), budget.Fit(1<<30, 2))
 	for i := range s.shards {
 		s.shards[i].done.bytes = &s.bytes
 	}
