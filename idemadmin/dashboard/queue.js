@@ -10,7 +10,7 @@ import { oldestFirst, RecordTable } from "./table.js";
 
 const maxRecords = 50_000;
 
-let records = null; // until the first listing has ended
+let records = null; // while nothing is known of the queue
 let matching = [];
 let complete = true;
 const selected = new Map(); // by id, as they were when they were selected
@@ -74,7 +74,11 @@ export const queue = poll(async (signal) => {
     if (signal.aborted) return;
     say($("queue-error"), `${error.message} ${records ? "The list may be out of date." : "The list cannot be shown."} Trying again…`);
     say($("queue-empty"));
-    if (!records?.length) return; // an empty list would say that all is well
+    if (!records?.length) { // an empty list would say that all is well
+      records = null;
+      $("queue-count").hidden = true;
+      return;
+    }
   }
   show();
 }, 3000);
