@@ -91,14 +91,15 @@ func (t *Table) updateOn(ctx context.Context, db DB, ops []*update) {
 		}
 		changed, err := t.exec(ctx, db, t.dialect.Update(ops[0].Change, targets))
 		for i, op := range alike {
-			if t.splits(err, len(alike)) {
+			switch {
+			case t.splits(err, len(alike)):
 				t.updateOn(ctx, db, alike[i:i+1])
-			} else if op.State == idem.Unknown && 0 < changed && changed < int64(len(alike)) {
+			case op.State == idem.Unknown && 0 < changed && changed < int64(len(alike)):
 				// Unlike a done record, an unknown one need not stay to show that it was written.
 				if t.updateOn(ctx, db, alike[i:i+1]); !op.applied {
 					op.err = errOvertaken
 				}
-			} else {
+			default:
 				op.applied, op.err = changed == int64(len(alike)), err
 			}
 		}

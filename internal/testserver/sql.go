@@ -88,7 +88,8 @@ func MySQL(program string, args ...string) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	common := []string{"--no-defaults", "--datadir=" + filepath.Join(s.Dir, "data")}
+	// A server that starts deletes the temporary tables that it finds, also another server's.
+	common := []string{"--no-defaults", "--datadir=" + filepath.Join(s.Dir, "data"), "--tmpdir=" + s.Dir}
 	if os.Geteuid() == 0 {
 		common = append(common, "--user=root")
 	}

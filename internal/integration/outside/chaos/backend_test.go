@@ -49,18 +49,22 @@ var (
 		server: testserver.ZooKeeper, onlyLocks: true, onlyLongRun: true,
 	}
 
-	backends = []backend{redis, postgres, mysqlLike("mariadb", "mariadbd", false), mysqlLike("mysql", "mysqld", true), sqlite, zookeeper}
+	// Without a binary log, MariaDB lets a commit be read before it would survive a crash.
+	mariadb = mysqlLike("mariadb", false, "mariadbd", "--log-bin=binlog", "--sync-binlog=1")
+	mysql   = mysqlLike("mysql", true, "mysqld")
+
+	backends = []backend{redis, postgres, mariadb, mysql, sqlite, zookeeper}
 )
 
 func postgresURL(address string) string { return testserver.PostgresURL(address, "postgres") }
 
-func mysqlLike(name, program string, onlyLongRun bool) backend {
+func mysqlLike(name string, onlyLongRun bool, program string, args ...string) backend {
 	return backend{
 		name: name, driver: "mysql", onlyLongRun: onlyLongRun,
 		url: func(address string) string { return "mysql://root@" + address + "/chaos" },
 		dsn: func(address string) string { return testserver.MySQLDSN(address, "chaos") },
 		server: func() (*testserver.Server, error) {
-			server, err := testserver.MySQL(program)
+			server, err := testserver.MySQL(program, args...)
 			if err == nil {
 				if err = testserver.ExecMySQL(context.Background(), server.Address, "", "CREATE DATABASE chaos"); err != nil {
 					server.Stop()

@@ -44,12 +44,12 @@ func runGateways(t *trial) verdict {
 	if unknown = c.settle(unknown); len(unknown) > len(c.stories)/2 {
 		t.Errorf("too little progress: %d of %d keys ended unknown", len(unknown), len(c.stories))
 	}
+	unstored := 0
 	for _, gateway := range c.processes {
-		noteStoreFailures(gateway.log(), &c.history)
+		unstored += noteStoreFailures(gateway.log(), &c.history)
 	}
-	found := c.judge(oneRun, oneAnswer, noGuess, noMixUp)
-	t.Logf("%d keys, of which %d ended unknown", len(c.stories), len(unknown))
-	return found
+	t.Logf("%d keys: %d ended unknown, and for %d the store failed to take the outcome in time", len(c.stories), len(unknown), unstored)
+	return c.judge(oneRun, oneAnswer, noGuess, noMixUp)
 }
 
 // countRuns is the upstream. No two of its answers are alike.
@@ -73,11 +73,13 @@ func countRuns(h *history) http.HandlerFunc {
 }
 
 // noteStoreFailures finds the keys whose outcome was left to a background write, which dies with its gateway.
-func noteStoreFailures(log string, h *history) {
+func noteStoreFailures(log string, h *history) (keys int) {
 	for line := range strings.Lines(log) {
 		var entry struct{ Msg, Key string }
 		if json.Unmarshal([]byte(line), &entry) == nil && strings.HasPrefix(entry.Msg, "the store did not take the outcome") {
 			h.of(entry.Key).storeFailed = true
+			keys++
 		}
 	}
+	return keys
 }

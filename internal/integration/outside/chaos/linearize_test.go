@@ -98,6 +98,13 @@ func (s *subjects[Call]) enter(random *rand.Rand) (*subject[Call], int) {
 	return *slot, (*slot).owners
 }
 
+// turnAway takes back an enter, so that an outage does not use the subject up.
+func (s *subjects[Call]) turnAway(from *subject[Call]) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	from.owners--
+}
+
 func (s *subjects[Call]) record(on *subject[Call], c timed[Call]) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -125,6 +132,15 @@ func (s *subjects[Call]) perform(on *subject[Call], call *Call, do func(context.
 		time.Sleep(20 * time.Millisecond)
 	}
 	return err == nil
+}
+
+// revisit makes a last call on each subject. One that was dropped during a crash would otherwise never show what it lost.
+func (s *subjects[Call]) revisit(call func(*subject[Call]) (answered bool)) {
+	for _, on := range s.all {
+		if err := await("an answer about "+on.name, func() bool { return call(on) }); err != nil {
+			s.Fatal(err)
+		}
+	}
 }
 
 func wantLinearizable[State comparable, Call any](s *subjects[Call], step model[State, Call]) {

@@ -52,16 +52,23 @@ func stepLock(s lockState, c timed[lockCall]) (lockState, bool) {
 	return s, true
 }
 
+// Those who were refused go on too, and some holders leave the lock to lapse.
+var lockScripts = [][]string{{"Acquire", "Release"}, {"Acquire", "Renew", "Release"}, {"Acquire", "Acquire", "Release", "Renew"}, {"Acquire", "Renew"}}
+
 func testLockBackend(t *trial) {
 	stores, locks := openInstances(t), &subjects[lockCall]{trial: t}
+	do := func(instance int, on *subject[lockCall], call lockCall) (answered bool) {
+		return locks.perform(on, &call, func(ctx context.Context) (string, error) { return call.send(ctx, stores[instance], on.name) })
+	}
 	t.drive(instances*callersPerInstance, func(client int, random *rand.Rand) {
 		on, owner := locks.enter(random)
-		lease := pick(random, shortLeases...)
-		// Those who were refused go on too, and some holders leave the lock to lapse.
-		for _, method := range pick(random, []string{"Acquire", "Release"}, []string{"Acquire", "Renew", "Release"}, []string{"Acquire", "Acquire", "Release", "Renew"}, []string{"Acquire", "Renew"}) {
-			call := lockCall{method: method, owner: owner, lease: lease}
-			locks.perform(on, &call, func(ctx context.Context) (string, error) { return call.send(ctx, stores[client%instances], on.name) })
+		lease := pick(random, pick(random, shortLeases...), pick(random, shortLeases...), kept) // the last must outlive every crash
+		for _, method := range pick(random, lockScripts...) {
+			do(client%instances, on, lockCall{method: method, owner: owner, lease: lease})
 		}
+	})
+	locks.revisit(func(on *subject[lockCall]) bool {
+		return do(0, on, lockCall{method: "Acquire", owner: ownersPerSubject + 1, lease: shortLeases[0]})
 	})
 	wantLinearizable(locks, stepLock)
 	t.expect("Acquire accepted", "Acquire rejected", "Renew accepted", "Renew rejected", "Release accepted", "Release rejected")

@@ -69,6 +69,7 @@ func takeTurn(locks *subjects[turn], on *subject[turn], locker *lock.Locker, hol
 	if errors.Is(err, idem.ErrLockBusy) {
 		return "busy"
 	} else if err != nil {
+		locks.turnAway(on)
 		time.Sleep(20 * time.Millisecond)
 		return "refused"
 	}

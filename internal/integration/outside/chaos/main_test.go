@@ -44,8 +44,8 @@ func always(backend) bool { return true }
 var workloads = []workload{
 	{"gateway", quota{2000, 12}, quota{160_000, 120}, keepsRecords, testGateways},
 	{"sql", quota{600, 9}, quota{15_000, 45}, func(b backend) bool { return b.driver != "" }, testTransactions},
-	{"store", quota{1000, 4}, quota{20_000, 24}, keepsRecords, testStore},
-	{"lockbackend", quota{500, 4}, quota{8_000, 16}, always, testLockBackend},
+	{"store", quota{2000, 4}, quota{20_000, 24}, keepsRecords, testStore},
+	{"lockbackend", quota{1000, 4}, quota{8_000, 16}, always, testLockBackend},
 	{"locker", quota{200, 4}, quota{3_000, 16}, always, testLocker},
 }
 

@@ -38,14 +38,19 @@ func openInstances(t *trial) (opened []storeurl.Locks) {
 
 func testStore(t *trial) {
 	stores, records := openInstances(t), &subjects[storeCall]{trial: t}
+	do := func(instance int, on *subject[storeCall], call storeCall) (storeCall, bool) {
+		answered := records.perform(on, &call, func(ctx context.Context) (string, error) {
+			return call.send(ctx, stores[instance].(idem.Store), on.name)
+		})
+		return call, answered
+	}
 	t.drive(instances*callersPerInstance, func(client int, random *rand.Rand) {
 		on, owner := records.enter(random)
-		actAsOwner(owner, random, func(call storeCall) (storeCall, bool) {
-			answered := records.perform(on, &call, func(ctx context.Context) (string, error) {
-				return call.send(ctx, stores[client%instances].(idem.Store), on.name)
-			})
-			return call, answered
-		})
+		actAsOwner(owner, random, func(call storeCall) (storeCall, bool) { return do(client%instances, on, call) })
+	})
+	records.revisit(func(on *subject[storeCall]) bool {
+		_, answered := do(0, on, storeCall{method: "Get"})
+		return answered
 	})
 	wantLinearizable(records, stepStore)
 	t.expect("Claim won", "Claim lost", "Get", "Renew accepted", "Renew rejected", "Finish accepted", "Finish rejected")
