@@ -86,7 +86,10 @@ func (a *admin) change(r *http.Request, action string, plan planner) (Report, er
 	})
 	if i := slices.IndexFunc(failures, func(err error) bool { return err != nil }); i >= 0 {
 		problem := problemOf(failures[i])
-		return Report{}, refuse(problem.Status, "%s Nothing was changed.", problem.Detail)
+		if problem.Detail += " Nothing was changed."; problem.Status != http.StatusServiceUnavailable {
+			problem.Record = refs[i].ID
+		}
+		return Report{}, problem
 	} else if change.DryRun {
 		return report, nil
 	}
@@ -145,7 +148,9 @@ func (a *admin) finish(ctx context.Context, record *Record, finish idem.Finish) 
 
 func (a *admin) planRelease(change *Change, stored *idem.Record, record *Record) (write, error) {
 	if left := record.StoppedBy.Sub(stored.ReadAt); left > 0 && !change.Force {
-		return nil, refuse(http.StatusConflict, "The work of record %s may still be running, for %v at least. Wait for that, or force the release.", record.ID, left.Truncate(time.Second)+time.Second)
+		problem := refuse(http.StatusConflict, "The work of record %s may still be running, for %v at least. Wait for that, or force the release.", record.ID, left.Truncate(time.Second)+time.Second)
+		problem.Forcible = true
+		return nil, problem
 	} else if change.Result != nil {
 		return nil, refuse(http.StatusBadRequest, "A release takes no result: resolve the record instead.")
 	}

@@ -15,7 +15,7 @@ import (
 func TestReleaseWaitsForTheWorkUnlessForced(t *testing.T) {
 	atDesk(t, func(d *desk) {
 		d.leave(lost, "a", "b")
-		d.change("release", refs(d.ref("a")), 409, "may still be running")
+		d.change("release", refs(d.ref("a")), 409, `"forcible":true`)
 		d.change("release", idemadmin.Change{Records: []idemadmin.Ref{d.ref("a")}, Force: true, Reason: "no\ncharge"}, 200, `"key":"a"`)
 		d.wantRetry("a", "ran")
 		time.Sleep(2 * time.Minute)

@@ -94,12 +94,16 @@ type Problem struct {
 	Status int    `json:"status"`
 	Title  string `json:"title"`
 	Detail string `json:"detail"`
+	// Record is the id of the first record that stopped a change, as it was given.
+	Record string `json:"record,omitempty"`
+	// Forcible says that force would get that record released.
+	Forcible bool `json:"forcible,omitempty"`
 }
 
 func (p *Problem) Error() string { return p.Detail }
 
 func refuse(status int, format string, args ...any) *Problem {
-	return &Problem{status, http.StatusText(status), fmt.Sprintf(format, args...)}
+	return &Problem{Status: status, Title: http.StatusText(status), Detail: fmt.Sprintf(format, args...)}
 }
 
 func problemOf(err error) *Problem {

@@ -23,6 +23,7 @@ paths:
         - {name: state, in: query, schema: {$ref: "#/components/schemas/State"}}
         - {name: key, in: query, schema: {type: string}}
         - {name: label, in: query, description: "A label's value, or NAME=VALUE", schema: {type: string}}
+        - {name: search, in: query, description: A key or a label, schema: {type: string}}
         - {name: since, in: query, description: The earliest start, schema: {type: string, format: date-time}}
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
         - {name: after, in: query, description: The `next` of the page before, schema: {type: string}}
@@ -162,3 +163,5 @@ components:
         status: {type: integer}
         title: {type: string}
         detail: {type: string}
+        record: {type: string, description: The id of the first record that stopped a change}
+        forcible: {type: boolean, description: Whether force would get that record released}

@@ -99,12 +99,12 @@ func (a *admin) show(r *http.Request) (Record, error) {
 }
 
 type filter struct {
-	state, key, label string
-	since             time.Time
+	state, key, label, search string
+	since                     time.Time
 }
 
 func parseFilter(query url.Values) (f filter, limit int, err error) {
-	f = filter{state: query.Get("state"), key: query.Get("key"), label: query.Get("label")}
+	f = filter{state: query.Get("state"), key: query.Get("key"), label: query.Get("label"), search: query.Get("search")}
 	if !slices.Contains([]string{"", "running", "done", "unknown"}, f.state) {
 		return f, 0, refuse(http.StatusBadRequest, "The state %.40q is not running, done or unknown.", f.state)
 	}
@@ -120,11 +120,17 @@ func parseFilter(query url.Values) (f filter, limit int, err error) {
 }
 
 func (f *filter) takes(record *Record) bool {
-	labelled := f.label == ""
-	for name, value := range record.Labels {
-		labelled = labelled || f.label == value || f.label == name+"="+value
+	return (f.state == "" || f.state == record.State) && !record.StartedAt.Before(f.since) && (f.key == "" || f.key == record.Key) &&
+		(f.label == "" || record.hasLabel(f.label)) && (f.search == "" || f.search == record.Key || record.hasLabel(f.search))
+}
+
+func (r *Record) hasLabel(text string) bool {
+	for name, value := range r.Labels {
+		if text == value || text == name+"="+value {
+			return true
+		}
 	}
-	return labelled && (f.state == "" || f.state == record.State) && (f.key == "" || f.key == record.Key) && !record.StartedAt.Before(f.since)
+	return false
 }
 
 const (

@@ -27,7 +27,7 @@ func TestFiltersAndWhatIsHidden(t *testing.T) {
 		guard := testkit.Must(idemhttp.New(d.Engine, idemhttp.Options{}))
 		answerOf(guard.TokenHandler(), localRequest(d.Context(), "POST", "/", "")).WantText(d, "token")
 		for query, want := range map[string]string{
-			"": "a b c d", "state=unknown": "a b c", "state=done": "d", "state=running": "", "key=b": "b", "label=no-c": "c", "label=order%3Dno-a": "a",
+			"": "a b c d", "state=unknown": "a b c", "state=done": "d", "state=running": "", "key=b": "b", "label=no-c": "c", "search=no-b": "b", "search=d": "d", "label=order%3Dno-a": "a",
 			"state=unknown&since=" + time.Now().Add(-time.Minute).UTC().Format(time.RFC3339): "c",
 		} {
 			var keys []string

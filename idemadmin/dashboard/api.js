@@ -16,9 +16,9 @@ export const events = new EventTarget();
 
 // Its status is that of the API's refusal, or 0 if the API has not answered.
 export class Failure extends Error {
-  constructor(message, status = 0) {
+  constructor(message, { status = 0, record, forcible } = {}) {
     super(message);
-    this.status = status;
+    Object.assign(this, { status, record, forcible });
   }
 }
 
@@ -39,7 +39,7 @@ async function call(path, options) {
     throw new Failure(`The answer is not from the admin API: ${response.status} ${text.slice(0, 200).trim()}`);
   }
   const body = JSON.parse(text);
-  if (!response.ok) throw new Failure(body.detail, response.status);
+  if (!response.ok) throw new Failure(body.detail, { ...body, status: response.status });
   return body;
 }
 

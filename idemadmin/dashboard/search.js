@@ -19,13 +19,6 @@ async function search(text) {
     setText($("search-progress"), state);
   };
   const soFar = () => `${count(found.size, "record")} found`;
-  async function scan(filter) {
-    for await (const page of listRecords(filter, run.signal)) {
-      for (const record of page) found.set(record.id, record);
-      report(`Searching… ${count(++pages, "page")} read, ${soFar()}.`);
-      if (found.size >= maxFound) run.abort();
-    }
-  }
 
   query = text;
   $("search").hidden = $("search-stop").hidden = false;
@@ -34,8 +27,11 @@ async function search(text) {
   table.rewind();
   report("Searching…");
   try {
-    // The API takes a key and a label together to mean both.
-    await Promise.all([scan({ key: text }), scan({ label: text })]);
+    for await (const page of listRecords({ search: text }, run.signal)) {
+      for (const record of page) found.set(record.id, record);
+      report(`Searching… ${count(++pages, "page")} read, ${soFar()}.`);
+      if (found.size >= maxFound) run.abort();
+    }
     if (!found.size && /^[0-9a-f]{64}$/.test(text)) await findByID(text, found, run.signal);
     report(found.size ? `${soFar()}.` : "No record has exactly this key, label value or id. It may have been released, or have expired.");
   } catch (error) {

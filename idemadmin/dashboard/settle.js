@@ -82,10 +82,9 @@ async function whileBusy(button, text, task) {
 const plainly = (message, record) => (record ? message.replace(record.id, `“${nameOf(record)}”`) : message);
 
 function showRefusal(error) {
-  refused = records.find((record) => error.message.includes(record.id));
-  const mayBeRunning = error.status === 409 && /may still be running/.test(error.message);
+  refused = records.find((record) => record.id === error.record);
   say($("settle-error"), plainly(error.message, refused));
-  if (mayBeRunning) $("force-offer").hidden = false;
+  if (error.forcible) $("force-offer").hidden = false;
   $("settle-skip").hidden = !refused || records.length < 2;
   $("settle-title").focus();
   $("settle-error").scrollIntoView({ block: "nearest" });

@@ -67,12 +67,10 @@ func pause(ctx context.Context, length time.Duration) (goOn bool) {
 	}
 }
 
-var names = []string{"ada", "grace", "alan", "edsger", "barbara", "leslie", "radia", "ken", "margaret", "donald", "frances"}
-
 // visit plays one customer. The rare kinds go by the order's number, so that each appears within the first seconds.
 func (s *stage) visit(ctx context.Context, order int) error {
 	c, dollars := newCustomer(s.client, s.gateway.URL(), nil), 5+rand.IntN(95)
-	c.order = fmt.Sprintf(`"order_id":"ord-%d","customer":%q,`, 10001+order, names[rand.IntN(len(names))])
+	c.order = fmt.Sprintf(`"order_id":"ord-%d","customer":"cus-%d",`, 10001+order, 100+rand.IntN(900))
 	retry := func(dollars int) error {
 		if !pause(ctx, rand.N(time.Second)) {
 			return ctx.Err()

@@ -51,7 +51,7 @@ func (g *Gateway) adminHandler() http.Handler {
 		switch origin := r.Header.Get("Origin"); {
 		case !g.isAdminHost(r.Host):
 			http.Error(w, "The admin listener answers only to its own address, not to this Host.", http.StatusForbidden)
-		case origin != "" && !strings.EqualFold(origin, "http://"+r.Host):
+		case origin != "" && !strings.EqualFold(origin, "http://"+r.Host) && !strings.EqualFold(origin, "https://"+r.Host):
 			http.Error(w, "The admin listener does not answer pages from another origin.", http.StatusForbidden)
 		case healthCheck == "":
 			api.ServeHTTP(w, r)

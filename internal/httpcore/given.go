@@ -27,7 +27,7 @@ func (c *Core) encodeGiven(response Response) ([]byte, error) {
 		header[name] = append(header[name], values...)
 	}
 	if int64(len(response.Body)) > c.options.MaxResponseBytes {
-		return appendNotStored(nil, response.Status, header), nil
+		return encodeNotStored(response.Status, header), nil
 	}
 	header.Del("Content-Length") // it may not be this body's
 	return append(c.appendHead(nil, response.Status, Snapshot(nil, header), nil), response.Body...), nil

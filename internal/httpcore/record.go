@@ -135,7 +135,7 @@ func (x *Exchange) Settle(trailers []Field, piecemeal bool) error {
 	}
 	var result []byte
 	if x.overflow {
-		result = appendNotStored(nil, x.status, x.header())
+		result = encodeNotStored(x.status, x.header())
 	} else {
 		x.encoded.data = x.core.appendTrailers(x.encoded.data, trailers)
 		result = x.encoded.data
@@ -157,7 +157,7 @@ func (x *Exchange) SettleUnseen(header http.Header) error {
 	if x.core.options.Strategy == Webhook {
 		return x.apply(Release, nil)
 	}
-	return x.apply(failed, appendNotStored(nil, 0, nil))
+	return x.apply(failed, encodeNotStored(0, nil))
 }
 
 // Crashed settles a handler that has panicked. It gets a nil cause when the handler's goroutine is exiting.

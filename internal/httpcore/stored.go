@@ -103,9 +103,8 @@ func (c *Core) appendTrailers(result []byte, trailers []Field) []byte {
 	return result
 }
 
-func appendNotStored(dst []byte, status int, header http.Header) []byte {
-	dst = binary.BigEndian.AppendUint16(append(dst, resultNotStored), uint16(status))
-	return append(dst, header.Get("Location")...)
+func encodeNotStored(status int, header http.Header) []byte {
+	return append(binary.BigEndian.AppendUint16([]byte{resultNotStored}, uint16(status)), header.Get("Location")...)
 }
 
 // storedResponse holds slices of a result.

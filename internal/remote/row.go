@@ -22,6 +22,9 @@ type Row struct {
 
 const barSize = len(idem.Owner{}) + 8
 
+// WholeBars reports false for a row that is damaged there.
+func (r *Row) WholeBars() bool { return len(r.Bars)%barSize == 0 }
+
 // Live returns the record as a store reports it.
 func (r *Row) Live() idem.Record {
 	if !r.Exists || r.State == idem.Absent || !r.ExpiresAt.After(r.ReadAt) {

@@ -35,6 +35,9 @@ func (t *Table) rows(ctx context.Context, db DB, statement Statement) (rows []re
 		return db.Query(ctx, statement, func(scan func(...any) error) error {
 			r = remote.Row{Exists: true}
 			err := scan(fields...)
+			if !r.WholeBars() {
+				err = fmt.Errorf("the bars of record %s are damaged", r.ID)
+			}
 			r.State, r.ReadAt = idem.State(state), time.UnixMilli(now)
 			r.ClaimedAt, r.LeaseUntil, r.ExpiresAt = time.UnixMilli(claimedAt), time.UnixMilli(leaseUntil), time.UnixMilli(expiresAt)
 			rows = append(rows, r)

@@ -40,6 +40,7 @@ func FuzzValueRoundTrip(f *testing.F) {
 
 func FuzzDamagedValue(f *testing.F) {
 	f.Add(encode(&remote.Row{Record: idem.Record{State: idem.Done, Meta: []byte("meta"), Result: []byte("result")}, Bars: make([]byte, 24)}))
+	f.Add(append(encode(&remote.Row{})[:headSize], 1, 0, 0)) // part of a bar
 	f.Fuzz(func(t *testing.T, value []byte) {
 		var row remote.Row
 		if err := decode(value, &row); err != nil {
@@ -48,7 +49,6 @@ func FuzzDamagedValue(f *testing.F) {
 			}
 			return
 		}
-		row.Bars = row.Bars[:len(row.Bars)/24*24] // encode takes only whole bars
 		var again remote.Row
 		if err := decode(encode(&row), &again); err != nil || !sameRow(&again, &row) || value[0] != valueFormat {
 			t.Fatalf("%+v is read back as %+v, with %v", row, again, err)

@@ -77,7 +77,7 @@ func decode(value []byte, row *remote.Row) error {
 	row.Version = int64(binary.BigEndian.Uint32(value[versionAt:]))
 	row.ClaimedAt, row.LeaseUntil, row.ExpiresAt = timeAt(value, 0), timeAt(value, 1), timeAt(value, 2)
 	reader := wire.NewReader(value[headSize:])
-	if row.Bars, row.Meta, row.Result = reader.Bytes(), reader.Bytes(), reader.Rest(); !reader.OK() {
+	if row.Bars, row.Meta, row.Result = reader.Bytes(), reader.Bytes(), reader.Rest(); !reader.OK() || !row.WholeBars() {
 		return rules.Unavailable("it holds a damaged record", fmt.Errorf("redis store: the value of %s is cut short", keyOf(&row.ID)))
 	}
 	return nil

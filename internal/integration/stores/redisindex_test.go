@@ -9,26 +9,27 @@ import (
 	"testing"
 	"time"
 
-	"github.com/redis/rueidis"
-
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/testkit"
 	"github.com/idem/idem/internal/testserver"
 )
 
-func wantUnfinished(t *testing.T, store idem.Store, want []string) {
+func listUnfinished(t *testing.T, store idem.Store) (got []string) {
 	t.Helper()
-	var got []string
 	for query := (idem.Query{Unfinished: true, Limit: 7}); ; {
 		page := testkit.Must(store.List(t.Context(), query))
 		for _, record := range page.Records {
 			got = append(got, record.ID.String())
 		}
 		if query.After = page.Next; page.Next == "" {
-			break
+			return slices.Sorted(slices.Values(got))
 		}
 	}
-	if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
+}
+
+func wantUnfinished(t *testing.T, store idem.Store, want []string) {
+	t.Helper()
+	if got := listUnfinished(t, store); !slices.Equal(got, slices.Sorted(slices.Values(want))) {
 		t.Fatalf("%d records are listed, want %d", len(got), len(want))
 	}
 }
@@ -64,8 +65,7 @@ func TestRedisListsUnfinishedRecordsFromAnIndexThatItMends(t *testing.T) {
 			t.Parallel()
 			server := own(t, start)
 			url, ctx := scheme+"://"+server.Address, t.Context()
-			client := testkit.Must(rueidis.NewClient(rueidis.ClientOption{InitAddress: []string{server.Address}}))
-			defer client.Close()
+			client := redisClient(t, database{server: server})
 			indexKeys := func() (keys []string, entries int) {
 				for _, node := range client.Nodes() {
 					for _, key := range testkit.Must(node.Do(ctx, node.B().Keys().Pattern("idem:open*").Build()).AsStrSlice()) {
