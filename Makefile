@@ -24,6 +24,9 @@ tools:
 $(LINT):
 	GOBIN=$(dir $@) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 
+chaos:
+	cd $(OUTSIDE) && go test -count=1 -timeout 1h -v ./chaos -chaos.size=1
+
 load:
 	go test -count=1 -timeout 1h -v ./internal/integration/load -args -full
 

@@ -21,6 +21,7 @@ import (
 	"github.com/idem/idem/internal/deadline"
 	"github.com/idem/idem/internal/rules"
 	"github.com/idem/idem/internal/sqldriver"
+	"github.com/idem/idem/internal/sqlstore"
 )
 
 // Options configure a [DB]. The zero value is the safe default.
@@ -95,9 +96,11 @@ func (db *DB[Tx]) prepare(ctx context.Context) (err error) {
 		db.writer = make(chan struct{}, 1)
 	case MySQL:
 		var autocommit int64
-		if _, err := db.driver.QueryRow(ctx, sqldriver.Statement{SQL: "SELECT @@autocommit + 0"}, &autocommit); err != nil {
+		var syncing sqlstore.MySQLSyncing
+		if _, err := db.driver.QueryRow(ctx, sqldriver.Statement{SQL: "SELECT " + sqlstore.MySQLSyncingColumns + ", @@autocommit + 0"}, append(syncing.Fields(), &autocommit)...); err != nil {
 			return err
 		}
+		syncing.Warn(db.engine.Logger())
 		db.autocommits = autocommit != 0
 	}
 	return db.migrate(ctx)

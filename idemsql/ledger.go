@@ -16,7 +16,13 @@ type ledger[Tx any] struct{ db *DB[Tx] }
 
 const rivalPoll = 40 * time.Millisecond
 
-var errRival = errors.New("another transaction holds the record")
+// silenceCheckTime follows an insert of at most callTime-silenceCheckTime.
+const silenceCheckTime = time.Second
+
+var (
+	errRival  = errors.New("another transaction holds the record")
+	errSilent = errors.New("the claim got no answer")
+)
 
 func (l ledger[Tx]) Begin(ctx context.Context, claim idem.Claim, policy idem.Policy) (_ idem.Transaction, record idem.Record, err error) {
 	claim.Meta = bytes.Clone(claim.Meta) // for the waiters
@@ -29,7 +35,9 @@ func (l ledger[Tx]) Begin(ctx context.Context, claim idem.Claim, policy idem.Pol
 		}
 	}
 	for giveUp := time.Now().Add(max(policy.Wait, callTime)); ; {
-		record, err = c.try(ctx, l.db)
+		if record, err = c.try(ctx, l.db); errors.Is(err, errSilent) {
+			record, err = l.explainSilence(ctx, claim.ID)
+		}
 		claimed, rival := err == nil && c.scope != nil, errors.Is(err, errRival)
 		if claimed || rival {
 			c.turn.running()
@@ -52,6 +60,17 @@ func (l ledger[Tx]) Begin(ctx context.Context, claim idem.Claim, policy idem.Pol
 		case <-ctx.Done():
 		}
 	}
+}
+
+// explainSilence tells a rival from a hung database, which look alike to MySQL's insert. A plain read waits for no lock.
+func (l ledger[Tx]) explainSilence(ctx context.Context, id idem.ID) (idem.Record, error) {
+	ctx, cancel := context.WithTimeout(ctx, silenceCheckTime)
+	defer cancel()
+	record, err := l.Get(ctx, id)
+	if err == nil && record.State == idem.Absent {
+		err = errRival
+	}
+	return record, err
 }
 
 func refusalOf(ctx context.Context, err error) error {
@@ -99,8 +118,11 @@ type call[Tx any] struct {
 // try sets c.scope if it wins. Otherwise it leaves nothing open.
 func (c *call[Tx]) try(ctx context.Context, db *DB[Tx]) (record idem.Record, err error) {
 	insert, firstTime := db.dialect.claim(&c.claim, c.policy.Retention), callTime
+	joined := db.scopeOf(ctx) != nil
 	if db.dialect.family == MySQL { // whose insert waits for a rival
-		firstTime = max(time.Until(c.waitUntil), time.Second)
+		if firstTime = max(time.Until(c.waitUntil), time.Second); !joined {
+			firstTime = min(firstTime, callTime-silenceCheckTime)
+		}
 	}
 	s, inserted, err := db.enter(ctx, insert, firstTime, c.policy.Timeout)
 	if s == nil {
@@ -115,6 +137,8 @@ func (c *call[Tx]) try(ctx context.Context, db *DB[Tx]) (record idem.Record, err
 	case err == nil && inserted == 1:
 		c.scope = s
 		return record, nil
+	case db.dialect.family == MySQL && errors.Is(err, context.DeadlineExceeded) && !joined:
+		return record, errSilent
 	case db.dialect.family == MySQL && (errors.Is(err, context.DeadlineExceeded) || kindOf(err) == lockTimeout):
 		return record, errRival
 	case err != nil && kindOf(err) != duplicate:

@@ -66,7 +66,22 @@ func (t *Table) Insert(ctx context.Context, claim *idem.Claim) (bool, remote.Row
 	} else if err := t.inserts.Do(ctx, op); err != nil {
 		return false, remote.Row{}, t.fail(err)
 	}
+	if op.repeated {
+		row, err := t.secure(ctx, op.row)
+		return false, row, err
+	}
 	return op.created, op.row, t.fail(op.err)
+}
+
+// secure writes a row again, and returns none if it has changed. MariaDB can show a commit that a crash would
+// still lose, so work must not start on a claim that has only been read.
+func (t *Table) secure(ctx context.Context, row remote.Row) (remote.Row, error) {
+	next := row
+	next.Version++
+	if swapped, err := t.Swap(ctx, &row, &next); err != nil || !swapped {
+		return remote.Row{}, rules.InDoubt(err)
+	}
+	return next, nil
 }
 
 // Update implements [remote.Table].

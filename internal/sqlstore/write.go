@@ -18,8 +18,10 @@ var errOvertaken = errors.New("the record has another owner, who may have come a
 type insertion struct {
 	idem.Claim
 	created bool
-	row     remote.Row
-	err     error
+	// repeated says that the row is this claim's own, from an earlier copy.
+	repeated bool
+	row      remote.Row
+	err      error
 }
 
 // insertAll leaves an insertion with no answer at all if its row came and went.
@@ -49,6 +51,7 @@ func (t *Table) insertAll(ctx context.Context, ops []*insertion) {
 	var again []*insertion
 	for _, op := range ops {
 		op.row, op.err = rows[op.ID], rules.InDoubt(err)
+		op.repeated = err == nil && created == 0 && op.row.Owner == op.Owner && op.row.State == idem.Running
 		// The server rounds its clock down, so a lease can end a millisecond early.
 		if err == nil && created > 0 && op.row.Owner != op.Owner && time.Since(sent)+time.Millisecond >= op.For {
 			op.err = errOvertaken

@@ -161,20 +161,16 @@ func newStore(ctx context.Context, pool *sql.DB, options Options) (*Store, error
 func checkServer(ctx context.Context, pool *sql.DB, log *slog.Logger) (maxPacket int, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
-	var autocommit, flush, binlog, binlogSync, mariaDB int
-	err = pool.QueryRowContext(ctx, `SELECT @@autocommit + 0, @@innodb_flush_log_at_trx_commit, @@log_bin + 0, @@sync_binlog, @@max_allowed_packet,
-		@@version LIKE '%MariaDB%'`).Scan(&autocommit, &flush, &binlog, &binlogSync, &maxPacket, &mariaDB)
+	var autocommit int
+	var syncing sqlstore.MySQLSyncing
+	err = pool.QueryRowContext(ctx, `SELECT `+sqlstore.MySQLSyncingColumns+`, @@autocommit + 0, @@max_allowed_packet`).Scan(append(syncing.Fields(), &autocommit, &maxPacket)...)
 	switch {
 	case err != nil:
 		return 0, err
 	case autocommit == 0:
 		return 0, errors.New("the connections have autocommit off, so no record would be committed: add autocommit=1 to the DSN")
-	case flush != 1 && flush != 3:
-		log.Warn("the database does not sync its commits, so a crash can lose records and let their work run again", "innodb_flush_log_at_trx_commit", flush)
-	case mariaDB == 1 && (binlog == 0 || binlogSync != 1): // it then shows a commit to others before that is safe
-		log.Warn("the database has no synced binary log, so a crash can lose a record that was just read: set log_bin and sync_binlog=1",
-			"log_bin", binlog, "sync_binlog", binlogSync)
 	}
+	syncing.Warn(log)
 	if maxPacket < 6<<20 {
 		log.Warn("the database cannot take results of 4 MiB, and retries of those will get outcome-unknown", "max_allowed_packet", maxPacket)
 	}

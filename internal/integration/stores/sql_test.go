@@ -305,3 +305,17 @@ func TestSweeperDeletesExpiredRowsOnly(t *testing.T) {
 		})
 	})
 }
+
+func TestClaimThatIsOnlyReadBackIsWrittenAgain(t *testing.T) {
+	onEach(t, []backend{postgres, mariadb}, func(t *testing.T, db database) {
+		store, claim := open(t, db.url), newClaim("k")
+		for writes := range 2 {
+			var version int
+			won := testkit.Must(store.Claim(t.Context(), claim))
+			testkit.Check(db.pool(t, db.address()).QueryRowContext(t.Context(), "SELECT version FROM idem_records").Scan(&version))
+			if won.Owner != claim.Owner || version != writes {
+				t.Errorf("the record is %+v, at version %d", won, version)
+			}
+		}
+	})
+}

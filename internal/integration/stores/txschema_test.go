@@ -100,6 +100,17 @@ func TestTransactionOnAHungDatabaseIsRefusedAndServiceResumes(t *testing.T) {
 	})
 }
 
+func TestRetryOfFinishedWorkOnAHungDatabaseIsNotToldThatItIsRunning(t *testing.T) {
+	onEach(t, []backend{postgres, mariadb}, func(t *testing.T, db database) {
+		a, proxy := newApp(t, standard, db), testkit.Must(testserver.NewProxy(db.address()))
+		defer proxy.Close()
+		remote := a.start(proxy.Address, 3, idem.Policy{})
+		testkit.Must(idemsql.Do(t.Context(), remote.DB, keyed("k"), a.count))
+		proxy.Set(testserver.Hung)
+		wantRetry(t, failureOf(idemsql.Do(t.Context(), remote.DB, keyed("k"), a.count)))
+	})
+}
+
 func wantRetry(t *testing.T, err error) {
 	t.Helper()
 	if !errors.Is(err, idem.ErrStoreUnavailable) {
