@@ -188,16 +188,15 @@ func (a *admin) planResolve(change *Change, stored *idem.Record, record *Record)
 	}, err
 }
 
-// own takes the record from an owner that has not given up, so that a late result of that is refused and never shown to its caller.
+// own takes the record from its owner, so that a late result of that is refused and never shown to its caller.
 func (a *admin) own(ctx context.Context, stored *idem.Record, record *Record) (owner idem.Owner, err error) {
-	if stored.State == idem.Unknown {
+	if stored.State == idem.Unknown && stored.LeaseUntil.After(stored.ReadAt) { // only an owner that has given up leaves it so
 		return stored.Owner, nil
 	}
+	// This ends a lease that is still renewed. It also fails if the record has been released, which a claim would overlook.
 	keep := stored.ExpiresAt.Sub(stored.ReadAt)
-	if stored.LeaseUntil.After(stored.ReadAt) { // it is past its timeout, and still renewed
-		if err := a.finish(ctx, record, idem.Finish{ID: stored.ID, Owner: stored.Owner, State: idem.Unknown, Keep: keep}); err != nil {
-			return owner, err
-		}
+	if err := a.finish(ctx, record, idem.Finish{ID: stored.ID, Owner: stored.Owner, State: idem.Unknown, Keep: keep}); err != nil {
+		return owner, err
 	}
 	_, _ = rand.Read(owner[:]) // never fails
 	won, err := a.store.Claim(ctx, idem.Claim{Lease: idem.Lease{ID: stored.ID, Owner: owner, For: storeTime, Keep: keep}, Meta: stored.Meta, Replace: stored.Owner})

@@ -76,6 +76,8 @@ func TestResolvedAnswerIsTheOnlyOne(t *testing.T) {
 					owner.Link.Break("", testkit.Drop)
 				}
 				time.Sleep(61 * time.Second)
+				d.Link.BreakTimes("Claim", testkit.Drop, 1)
+				d.change("resolve", resolving(`"given"`, d.ref("k")), 200, `"error":"The store has failed`)
 				d.change("resolve", resolving(`"given"`, d.ref("k")), 200, "")
 				owner.Link.Heal()
 				close(finish)
@@ -90,19 +92,39 @@ func TestResolvedAnswerIsTheOnlyOne(t *testing.T) {
 }
 
 func TestChangeThatLosesARaceIsReported(t *testing.T) {
+	for action, want := range map[string]string{"resolve": "first", "release": "ran"} {
+		for _, age := range []time.Duration{0, 2 * time.Minute} {
+			atDesk(t, func(d *desk) {
+				d.leave(lost, "k")
+				time.Sleep(age)
+				ref, rival := d.ref("k"), *d
+				rival.api = testkit.Must(idemadmin.New(testkit.NewInstance(d, d.store, idem.Options{Namespace: "shop"}).Engine, idemadmin.Options{}))
+				first := map[string]idemadmin.Change{"resolve": resolving(`"first"`, ref), "release": {Records: []idemadmin.Ref{ref}, Force: true}}[action]
+				d.Link.Inject(func(method string) testkit.Fault {
+					if method == "Finish" {
+						rival.change(action, first, 200, "")
+					}
+					return testkit.None
+				})
+				d.change("resolve", resolving(`"second"`, ref), 200, `"error":"The record `+ref.ID+" has changed meanwhile")
+				d.Link.Heal()
+				d.wantRetry("k", want)
+			})
+		}
+	}
+}
+
+func TestStatusThatWouldFreeTheKeyIsNoResult(t *testing.T) {
 	atDesk(t, func(d *desk) {
-		d.leave(lost, "k")
-		time.Sleep(2 * time.Minute)
-		ref := d.ref("k")
-		rival := *d
-		rival.api = testkit.Must(idemadmin.New(testkit.NewInstance(d, d.store, idem.Options{}).Engine, idemadmin.Options{}))
-		d.Link.Inject(func(method string) testkit.Fault {
-			if method == "Finish" {
-				rival.change("resolve", resolving(`"first"`, ref), 200, "")
-			}
-			return testkit.None
-		})
-		d.change("resolve", resolving(`"second"`, ref), 200, `"error":"The record `+ref.ID+" has changed meanwhile")
-		d.wantRetry("k", "first")
+		for strategy, refused := range map[string]int{"webhook": 500, "token": 422, "resource": 400, "digest": 404, "key": 99} {
+			run, _, err := d.Begin(d.Context(), &idem.Request{Strategy: strategy, Key: strategy})
+			testkit.Check(err)
+			_ = run.Crash(nil)
+			change := resolving("", d.ref(strategy))
+			change.Result.Status = refused
+			d.change("resolve", change, 400, "status")
+			change.Result.Status = 204
+			d.change("resolve", change, 200, "")
+		}
 	})
 }

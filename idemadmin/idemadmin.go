@@ -40,7 +40,7 @@ type admin struct {
 	mux     *http.ServeMux
 }
 
-// New returns the API for the records of an engine's store. If the engine has a namespace, the records of others are hidden.
+// New returns the API for the records of an engine's store. It leaves those of other namespaces alone.
 // Each change is a line in the engine's log. To mount the API below a path, use [http.StripPrefix].
 func New(engine *idem.Engine, options Options) (http.Handler, error) {
 	if engine == nil || engine.Store() == nil {
@@ -72,11 +72,11 @@ func (a *admin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	switch {
 	case a.Token != "" && file == nil && subtle.ConstantTimeCompare(want[:], given[:]) != 1:
 		w.Header().Set("WWW-Authenticate", "Bearer")
-		fail(w, refuse(http.StatusUnauthorized, "The admin token is missing or wrong: send it as Authorization: Bearer TOKEN."))
+		refuse(http.StatusUnauthorized, "The admin token is missing or wrong: send it as Authorization: Bearer TOKEN.").Write(w)
 	case a.Token == "" && !isLocal(r):
-		fail(w, refuse(http.StatusForbidden, "Without a token, the admin API answers only this machine, under its own name."))
+		refuse(http.StatusForbidden, "Without a token, the admin API answers only this machine, under its own name.").Write(w)
 	case new(http.CrossOriginProtection).Check(r) != nil:
-		fail(w, refuse(http.StatusForbidden, "The admin API does not answer pages from another origin."))
+		refuse(http.StatusForbidden, "The admin API does not answer pages from another origin.").Write(w)
 	case file != nil:
 		file.ServeHTTP(w, r)
 	default:
@@ -115,17 +115,18 @@ func problemOf(err error) *Problem {
 	return refuse(http.StatusServiceUnavailable, "The store has failed: %v.", err)
 }
 
-func fail(w http.ResponseWriter, problem *Problem) {
+// Write answers a request with the problem.
+func (p *Problem) Write(w http.ResponseWriter) {
 	w.Header().Set("Content-Type", "application/problem+json")
-	w.WriteHeader(problem.Status)
-	_ = json.NewEncoder(w).Encode(problem) //nolint:errchkjson // the client has gone
+	w.WriteHeader(p.Status)
+	_ = json.NewEncoder(w).Encode(p) //nolint:errchkjson // the client has gone
 }
 
 func answer[T any](handle func(*http.Request) (T, error)) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		body, err := handle(r)
 		if err != nil {
-			fail(w, problemOf(err))
+			problemOf(err).Write(w)
 			return
 		}
 		w.Header().Set("Content-Type", "application/json")

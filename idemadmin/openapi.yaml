@@ -132,6 +132,7 @@ components:
       properties:
         records: {type: array, items: {$ref: "#/components/schemas/Record"}}
         next: {type: string}
+        left_out: {type: object, description: "How many records may have been meant, by why they are not listed", additionalProperties: {type: integer}}
     Ref:
       type: object
       required: [id]

@@ -1,6 +1,7 @@
 package idemadmin_test
 
 import (
+	"context"
 	"maps"
 	"net/http"
 	"reflect"
@@ -130,6 +131,27 @@ func TestOpenAPIHasEachPathAndField(t *testing.T) {
 			if slices.Sort(names); !slices.Equal(names, properties) {
 				d.Errorf("%s has %q, and is described with %q", queue[seen], names, properties)
 			}
+		}
+	})
+}
+
+func TestRecordsThatCannotBeShownAreNotPassedOverInSilence(t *testing.T) {
+	atDesk(t, func(d *desk) {
+		testkit.Must(d.store.Claim(d.Context(), idem.Claim{Lease: idem.Lease{ID: idem.ID{1}, Owner: idem.Owner{1}, For: time.Second, Keep: time.Hour}, Meta: []byte("\xE1")}))
+		call := idem.Call{Op: "charge", Key: "k", Labels: []idem.Label{{Name: "id", Value: "1"}, {Name: "id", Value: "2"}}}
+		_, _ = idem.Do(d.Context(), d.Engine, call, func(context.Context) (string, error) { return lost() })
+		time.Sleep(2 * time.Minute)
+		own := d.ref("k")
+		if labels := d.list("label=1")[0].Labels; labels["id#2"] != "2" {
+			d.Errorf("the labels are %v", labels)
+		}
+		d.api = testkit.Must(idemadmin.New(testkit.NewInstance(d, d.store, idem.Options{}).Engine, idemadmin.Options{}))
+		d.change("release", refs(own), 404, "namespace")
+		d.change("release", refs(idemadmin.Ref{ID: idem.ID{1}.String()}), 409, "cannot be read")
+		unknown, found := get[idemadmin.Page](d, "records?state=unknown"), get[idemadmin.Page](d, "records?key=k")
+		if len(unknown.Records) != 1 || unknown.Records[0].Unreadable == "" || unknown.LeftOut[`they are of the namespace "shop"`] != 1 ||
+			len(found.Records) > 0 || len(found.LeftOut) != 2 || get[idemadmin.Overview](d, "overview").Store.Unknown != 1 {
+			d.Errorf("the listings are %+v and %+v", unknown, found)
 		}
 	})
 }

@@ -46,6 +46,9 @@ func (r *Result) encode(record *Record) ([]byte, error) {
 	case "grpc":
 		return nil, refuse(http.StatusBadRequest, "The record %s is of a gRPC call, whose answer only a recover hook can give. It can be released.", record.ID)
 	}
+	if record.Strategy == "webhook" && r.Status/100 != 2 || record.Strategy != "key" && r.Status/100 == 4 {
+		return nil, refuse(http.StatusBadRequest, "Under the strategy of record %s, status %d says that nothing happened, and would be replayed to every later try. Release it instead.", record.ID, r.Status)
+	}
 	stored, err := httpcore.EncodeResponse(httpcore.Response{Status: r.Status, Header: r.Headers, Body: r.Body})
 	if err != nil {
 		return nil, refuse(http.StatusBadRequest, "The result cannot be stored: %v.", err)

@@ -51,6 +51,9 @@ func withAdmin(command *cobra.Command, process Process, use func(*adminClient) e
 		if *address == "" && (input.Flags["store"] != nil || c.Store.Name != "" && !c.Store.Volatile) {
 			return client.onStore(c, process.Stderr, use)
 		}
+		if input.Flags["namespace"] != nil {
+			return errors.New("--namespace goes with --store: an admin listener has only the records of its own")
+		}
 		if *address = cmp.Or(*address, c.AdminListen); !strings.Contains(*address, "://") {
 			*address = "http://" + *address
 		}

@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"net/url"
 	"slices"
 	"time"
@@ -57,6 +58,7 @@ func listCommand(process Process) *cobra.Command {
 	asJSON := flags.Bool("json", false, "print one JSON object a line")
 	command.RunE = withAdmin(command, process, func(admin *adminClient) error {
 		var records []idemadmin.Record
+		leftOut := map[string]int{}
 		for {
 			page, err := ask[idemadmin.Page](admin, "records?"+query.Encode(), nil)
 			if err != nil {
@@ -66,9 +68,15 @@ func listCommand(process Process) *cobra.Command {
 			} else if err := printJSON(process.Stdout, page.Records...); err != nil {
 				return err
 			}
+			for why, count := range page.LeftOut {
+				leftOut[why] += count
+			}
 			if query.Set("after", page.Next); page.Next == "" {
 				break
 			}
+		}
+		for _, why := range slices.Sorted(maps.Keys(leftOut)) {
+			fmt.Fprintf(process.Stderr, "Records that are left out, since %s: %d\n", inert(why), leftOut[why])
 		}
 		if len(records) == 0 && !*asJSON {
 			fmt.Fprintln(process.Stderr, "No record matches.")

@@ -50,15 +50,19 @@ func (g *Gateway) adminHandler() http.Handler {
 		_, healthCheck := g.health.Handler(r)
 		switch origin := r.Header.Get("Origin"); {
 		case !g.isAdminHost(r.Host):
-			http.Error(w, "The admin listener answers only to its own address, not to this Host.", http.StatusForbidden)
+			forbid(w, "The admin listener answers only to its own address, not to this Host.")
 		case origin != "" && !strings.EqualFold(origin, "http://"+r.Host) && !strings.EqualFold(origin, "https://"+r.Host):
-			http.Error(w, "The admin listener does not answer pages from another origin.", http.StatusForbidden)
+			forbid(w, "The admin listener does not answer pages from another origin.")
 		case healthCheck == "":
 			api.ServeHTTP(w, r)
 		default:
 			g.health.ServeHTTP(w, r)
 		}
 	})
+}
+
+func forbid(w http.ResponseWriter, why string) {
+	(&idemadmin.Problem{Status: http.StatusForbidden, Title: http.StatusText(http.StatusForbidden), Detail: why}).Write(w)
 }
 
 func (g *Gateway) isAdminHost(host string) bool {

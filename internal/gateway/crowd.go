@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/idemhttp"
+	"github.com/idem/idem/internal/httpcore"
 )
 
 // connectionMemory is what a client's connection holds, also while it is idle.
@@ -23,7 +25,7 @@ type crowd struct {
 // placeKey holds how many connections were open with a request's own.
 type placeKey struct{}
 
-func (c *crowd) watch(server *http.Server, refuse func(http.ResponseWriter, *http.Request, *idem.Error)) {
+func (c *crowd) watch(server *http.Server, turnAway http.HandlerFunc) {
 	kept, next := c.limit/5*4, server.Handler
 	server.ConnContext = func(ctx context.Context, _ net.Conn) context.Context {
 		if place := c.open.Add(1); place > kept {
@@ -42,9 +44,16 @@ func (c *crowd) watch(server *http.Server, refuse func(http.ResponseWriter, *htt
 			w.Header().Set("Connection", "close")
 		}
 		if place > c.limit && !strings.HasPrefix(r.URL.Path, ownPrefix) {
-			refuse(w, r, idem.RetryLater(idem.ErrOverloaded, "This gateway has as many connections as its memory holds, and the request was not run.", nil))
+			turnAway(w, r)
 			return
 		}
 		next.ServeHTTP(w, r)
 	})
+}
+
+func (g *Gateway) turnAway(w http.ResponseWriter, r *http.Request) {
+	unrouted := idem.Request{Strategy: string(idemhttp.StrategyOff)}
+	g.engine.Arrive(r.Context(), &unrouted, httpcore.DefaultRoute)
+	g.engine.Leave(&unrouted, idem.ErrOverloaded)
+	g.proxy.refuse(w, r, idem.RetryLater(idem.ErrOverloaded, "This gateway has as many connections as its memory holds, and the request was not run.", nil))
 }

@@ -97,7 +97,7 @@ func Start(ctx context.Context, c *config.Config, log *slog.Logger) (_ *Gateway,
 	}
 
 	g.main.server = g.newServer(handler)
-	(&crowd{limit: budget.Fit(math.MaxInt64, connectionMemory)}).watch(g.main.server, g.proxy.refuse)
+	(&crowd{limit: budget.Fit(math.MaxInt64, connectionMemory)}).watch(g.main.server, g.turnAway)
 	g.main.server.TLSConfig = certificates.listener
 	admin := "off"
 	if g.admin.socket != nil { // first, so that it counts every request

@@ -99,6 +99,7 @@ func TestCallerIsToldTheStateOfItsOwnKeys(t *testing.T) {
 	want("lost", 404, "absent")
 	want("new", 404, "absent", alice)
 	r.send("GET", "/_idem/keys/", "").WantRefusal(t, 400, "key-invalid", false)
+	r.send("GET", "/_idem/keys/k?path=/pay", "", alice).WantRefusal(t, 400, "scope-missing", false)
 	r.wantRuns(5)
 }
 

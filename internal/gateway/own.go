@@ -22,7 +22,7 @@ func (rt *router) issueToken(w http.ResponseWriter, r *http.Request) {
 	found.guard.TokenHandler().ServeHTTP(w, aimed)
 }
 
-// tellState looks in the scope of the route that ?path= names, and then in those of all others.
+// tellState looks in the scope of the route that ?path= names, or else in those of all.
 func (rt *router) tellState(w http.ResponseWriter, r *http.Request) {
 	key := r.PathValue("key")
 	found, aimed := rt.aim(r, func(route *route) bool { return route != rt.fallback && slices.Contains(rt.keyed, route.guard) })
@@ -31,7 +31,8 @@ func (rt *router) tellState(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	aimed.SetPathValue("key", key)
-	found.guard.StateHandler(slices.DeleteFunc(slices.Clone(rt.keyed), func(guard *idemhttp.Guard) bool { return guard == found.guard })...).ServeHTTP(w, aimed)
+	others := slices.DeleteFunc(slices.Clone(rt.keyed), func(guard *idemhttp.Guard) bool { return guard == found.guard || aimed != r })
+	found.guard.StateHandler(others...).ServeHTTP(w, aimed)
 }
 
 // aim returns the route that ?path= names, or else the default one, and the caller's request as if it went there.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemhttp"
+	"github.com/idem/idem/internal/census"
 )
 
 const (
@@ -44,10 +45,7 @@ var verdicts = map[string]idem.Verdict{"happened": idem.Happened, "never_happene
 // recoverAt takes only an explicit verdict. A 404 could be a wrong URL, and must not let the work run again.
 func (p *proxy) recoverAt(url string) idem.RecoverFunc[idemhttp.Response] {
 	return func(ctx context.Context, info idem.Info) (recovered idemhttp.Response, _ idem.Verdict, _ error) {
-		asked := question{info.ID.String(), info.Key, info.Strategy, info.Scope, info.Method, info.Path, map[string]string{}, info.Attempt, info.StartedAt.UTC()}
-		for _, label := range info.Labels {
-			asked.Labels[label.Name] = label.Value
-		}
+		asked := question{info.ID.String(), info.Key, info.Strategy, info.Scope, info.Method, info.Path, census.Labels(&info), info.Attempt, info.StartedAt.UTC()}
 		answer, err := p.ask(ctx, url, &asked)
 		found, known := verdicts[answer.Outcome]
 		if err != nil {

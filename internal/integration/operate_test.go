@@ -138,6 +138,8 @@ func TestKeysPrintsNothingThatATerminalWouldObey(t *testing.T) {
 		"list --since soon":                    {2, "not a duration"},
 		"list --key ''":                        {2, "it is empty"},
 		"list --store sqlite:typo.db":          {1, "no such file"},
+		"list --namespace bank":                {0, `left out, since they are of the namespace "": 1`},
+		"list --namespace bank --admin host":   {1, "goes with --store"},
 		"list --store memory:":                 {1, "--admin"},
 		"list --admin " + gateway.URL:          {1, "not as idem's admin API"},
 	} {

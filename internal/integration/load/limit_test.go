@@ -44,7 +44,9 @@ func TestBudgetsFollowTheMemoryLimit(t *testing.T) {
 	for _, conn := range open {
 		testkit.Check(conn.Close())
 	}
-	r.finish()
+	if r.finish(); r.metric(`idem_requests_total\{outcome="overloaded".*\}`) != 1 {
+		t.Error("the refusal was not counted")
+	}
 
 	work, letGo := held(t)
 	r = startWithin(t, limit, "", work)

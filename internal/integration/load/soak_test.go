@@ -37,14 +37,16 @@ func TestSoak(t *testing.T) {
 		})
 	}
 	var thirds [3]usage
+	var runs [3]int // by its end. A busy machine sends fewer, and so stores fewer.
 	for i := range samples {
 		time.Sleep(length / samples)
 		now, peak := r.usage(), &thirds[3*i/samples]
+		runs[3*i/samples] = r.ran()
 		*peak = usage{max(peak.Memory, now.Memory), now.PeakMemory, max(peak.Store, now.Store), max(peak.Spool, now.Spool), max(peak.Goroutines, now.Goroutines), max(peak.Files, now.Files)}
 	}
 	stop()
 	all.Wait()
-	t.Logf("the most in each third:\n%+v\n%+v\n%+v", thirds[0], thirds[1], thirds[2])
+	t.Logf("runs: %v\nthe most in each third:\n%+v\n%+v\n%+v", runs, thirds[0], thirds[1], thirds[2])
 	second, last := thirds[1], thirds[2]
 	grew := func(before, after, noise int64) bool { return after > before*11/10+noise }
 	// A short run ends before anything can level off, and so checks only the answers and what is given back.

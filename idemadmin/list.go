@@ -1,0 +1,101 @@
+package idemadmin
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/internal/rules"
+)
+
+// Page is part of a listing, which is complete when Next is empty.
+type Page struct {
+	Records []Record `json:"records"`
+	Next    string   `json:"next,omitempty"`
+	// LeftOut counts the records that may have been meant, by why they are not listed.
+	LeftOut map[string]int `json:"left_out,omitempty"`
+}
+
+type filter struct {
+	state, key, label, search string
+	since                     time.Time
+}
+
+func parseFilter(query url.Values) (f filter, limit int, err error) {
+	f = filter{state: query.Get("state"), key: query.Get("key"), label: query.Get("label"), search: query.Get("search")}
+	if !slices.Contains([]string{"", "running", "done", "unknown"}, f.state) {
+		return f, 0, refuse(http.StatusBadRequest, "The state %.40q is not running, done or unknown.", f.state)
+	}
+	if query.Has("since") {
+		if f.since, err = time.Parse(time.RFC3339, query.Get("since")); err != nil {
+			return f, 0, refuse(http.StatusBadRequest, "since is not a time like 2027-01-31T09:00:00Z.")
+		}
+	}
+	if limit, err = strconv.Atoi(cmp.Or(query.Get("limit"), "100")); err != nil || limit < 1 || limit > maxPage {
+		return f, 0, refuse(http.StatusBadRequest, "limit is not a number from 1 to %d.", maxPage)
+	}
+	return f, limit, nil
+}
+
+func (f *filter) takes(record *Record) bool {
+	return (f.state == "" || f.state == record.State) && !record.StartedAt.Before(f.since) && (f.key == "" || f.key == record.Key) &&
+		(f.label == "" || record.hasLabel(f.label)) && (f.search == "" || f.search == record.Key || record.hasLabel(f.search))
+}
+
+func (r *Record) hasLabel(text string) bool {
+	for name, value := range r.Labels {
+		if text == value || text == name+"="+value {
+			return true
+		}
+	}
+	return false
+}
+
+const (
+	maxPage = 1000
+	// searchTime is how long one request looks for a record that fits, before it leaves the rest to the next.
+	searchTime = 2 * time.Second
+)
+
+func (a *admin) list(r *http.Request) (Page, error) {
+	f, limit, err := parseFilter(r.URL.Query())
+	if err != nil {
+		return Page{}, err
+	}
+	ctx, cancel := context.WithTimeout(r.Context(), storeTime)
+	defer cancel()
+	page := Page{Records: []Record{}, LeftOut: map[string]int{}, Next: r.URL.Query().Get("after")}
+	for start := time.Now(); ; {
+		found, err := a.store.List(ctx, idem.Query{Unfinished: f.state == "running" || f.state == "unknown", After: page.Next, Limit: limit})
+		if errors.Is(err, rules.ErrBadCursor) {
+			return Page{}, refuse(http.StatusBadRequest, "after is not the next of a page.")
+		} else if err != nil {
+			return Page{}, err
+		}
+		for i := range found.Records {
+			a.add(&page, &found.Records[i], &f)
+		}
+		if page.Next = found.Next; page.Next == "" || len(page.Records) > 0 || time.Since(start) > searchTime {
+			return page, nil
+		}
+	}
+}
+
+func (a *admin) add(page *Page, stored *idem.Record, f *filter) {
+	switch record, shown := describe(stored); {
+	case !shown:
+	case f.takes(&record) && a.isForeign(&record):
+		page.LeftOut[fmt.Sprintf("they are of the namespace %q", record.Namespace)]++
+	case f.takes(&record):
+		page.Records = append(page.Records, record)
+	case record.Unreadable != "" && f.key+f.label+f.search != "":
+		page.LeftOut["they cannot be searched without their encryption key"]++
+	}
+}
