@@ -76,7 +76,9 @@ func proxied(header, role string, args ...string) side {
 		var response fasthttp.Response
 		request.Header.SetMethod(http.MethodPost)
 		request.SetRequestURI("http://" + address + "/payments")
-		request.Header.SetContentType("application/json")
+		for name, value := range sentHeaders {
+			request.Header.Set(name, value)
+		}
 		return func(key string, body []byte) (int, []byte) {
 			request.Header.Set(header, key)
 			request.SetBodyRaw(body)

@@ -55,7 +55,9 @@ func httpSenders(handler http.Handler) func() sender {
 		var body bytes.Reader
 		w, keys := &directWriter{header: http.Header{}}, make([]string, 1)
 		r := httptest.NewRequestWithContext(context.Background(), http.MethodPost, "/payments", io.NopCloser(&body))
-		r.Header.Set("Content-Type", "application/json")
+		for name, value := range sentHeaders {
+			r.Header.Set(name, value)
+		}
 		r.Header[keyHeader] = keys
 		return func(key string, content []byte) (int, []byte) {
 			clear(w.header)
@@ -104,7 +106,9 @@ func fiberSide(middleware ...fiber.Handler) side {
 		var c fasthttp.RequestCtx
 		c.Request.Header.SetMethod(http.MethodPost)
 		c.Request.SetRequestURI("http://example.com/payments")
-		c.Request.Header.SetContentType("application/json")
+		for name, value := range sentHeaders {
+			c.Request.Header.Set(name, value)
+		}
 		return func(key string, content []byte) (int, []byte) {
 			c.Response.Reset()
 			c.ResetUserValues()

@@ -46,7 +46,7 @@ func main() {
 		storeRows("mysql", inOracleMySQL, mysqlRecipe, 2, 0),
 		storeRows("mariadb", inMariaDB, mysqlRecipe, 2, 0),
 		storeRows("redis", inRedis, redisPeer, 2, 1.3),
-		adapterRows(), grpcRows(), consumerRows(), lockRows(), txRows(), guardRows(), gatewayRows(), strategyRows(), doRows(), bodyRows(), featureRows(), listingRows(), growthRows(), sizeRows(),
+		adapterRows(), grpcRows(), consumerRows(), lockRows(), txRows(), guardRows(), gatewayRows(), strategyRows(), doRows(), bodyRows(), untunedRows(), featureRows(), listingRows(), growthRows(), sizeRows(),
 	)
 	defer stopServer()
 	if role := os.Getenv(roleVariable); role != "" {

@@ -157,10 +157,10 @@ const formType = "application/x-www-form-urlencoded"
 
 // classify says how a body of this type is read.
 func classify(contentType string) (kind byte, boundary string) {
-	switch contentType {
-	case "application/json", "application/json; charset=utf-8":
+	switch contentType { // as the usual clients spell it
+	case "application/json", "application/json; charset=utf-8", "application/json; charset=UTF-8", "application/json;charset=utf-8", "application/json;charset=UTF-8":
 		return asJSON, ""
-	case formType:
+	case formType, formType + "; charset=utf-8", formType + "; charset=UTF-8", formType + ";charset=utf-8", formType + ";charset=UTF-8":
 		return asForm, ""
 	case "":
 		return asBytes, ""

@@ -43,16 +43,19 @@ func (s *scanner) closeForm(start int, kind byte, parsed bool, ignored, wanted [
 		return true
 	}
 	slices.SortFunc(fields, func(a, b member) int {
-		if order := compareFolded(family(s.fieldName(a)), family(s.fieldName(b))); order != 0 {
+		if order := compareFolded(s.fieldFamily(a), s.fieldFamily(b)); order != 0 {
 			return order
 		}
 		return int(a.start) - int(b.start)
 	})
 	hash := s.takeHash()
 	defer s.returnHash(hash)
-	for _, m := range fields {
-		s.sorted = wire.Append(wire.Append(s.sorted[:0], s.fieldName(m)), s.fieldValue(m))
-		hash.Write(s.sorted)
+	s.sorted = s.sorted[:0]
+	for i, m := range fields {
+		if s.sorted = wire.Append(wire.Append(s.sorted, s.fieldName(m)), s.fieldValue(m)); len(s.sorted) > spillSize || i == len(fields)-1 {
+			hash.Write(s.sorted)
+			s.sorted = s.sorted[:0]
+		}
 	}
 	s.out = hash.Sum(append(s.out[:start], kind))
 	return true
@@ -66,12 +69,14 @@ func family(name []byte) []byte {
 }
 
 func (s *scanner) addField(start, nameSize int) bool {
-	s.members = append(s.members, member{uint64(nameSize), uint32(start), uint32(len(s.out))})
+	sizes := uint64(len(family(s.out[start:start+nameSize])))<<32 | uint64(nameSize)
+	s.members = append(s.members, member{sizes, uint32(start), uint32(len(s.out))})
 	return s.withinLimits()
 }
 
-func (s *scanner) fieldName(m member) []byte  { return s.out[m.start : m.start+uint32(m.key)] }
-func (s *scanner) fieldValue(m member) []byte { return s.out[m.start+uint32(m.key) : m.end] }
+func (s *scanner) fieldFamily(m member) []byte { return s.out[m.start : m.start+uint32(m.key>>32)] }
+func (s *scanner) fieldName(m member) []byte   { return s.out[m.start : m.start+uint32(m.key)] }
+func (s *scanner) fieldValue(m member) []byte  { return s.out[m.start+uint32(m.key) : m.end] }
 
 func (s *scanner) readForm(body Body) bool {
 	s.open(body)
@@ -112,30 +117,41 @@ func (s *scanner) formText(value *span) bool {
 		if len(text) == 0 || text[0] == '&' || text[0] == '=' && value == nil {
 			return true
 		}
-		n := 1
-		switch text[0] {
-		case ';':
+		text = text[:min(len(text), spillSize)]
+		s.out = slices.Grow(s.out, len(text))
+		read, written := decodeForm(s.out[len(s.out):len(s.out)+len(text)], text, value == nil)
+		if read == 0 {
 			return false
-		case '+':
-			s.out = append(s.out, ' ')
-		case '%':
-			if n = 3; len(text) < n || unhex(text[1])|unhex(text[2]) < 0 {
-				return false
-			}
-			s.out = append(s.out, byte(unhex(text[1])<<4|unhex(text[2])))
-		default:
-			for limit := min(len(text), windowSize); n < limit && !formSyntax[text[n]]; {
-				n++
-			}
-			s.out = append(s.out, text[:n]...)
 		}
-		s.pos += n
+		s.out, s.pos = s.out[:len(s.out)+written], s.pos+read
 		if value != nil {
 			s.spill(value)
 		} else if len(s.out)-start > maxNameSize {
 			return false
 		}
 	}
+}
+
+// decodeForm stops at the end of a field or of its name, at a semicolon, and at an escape that is bad or cut off.
+func decodeForm(dst, text []byte, isName bool) (read, written int) {
+	for ; read < len(text); read, written = read+1, written+1 {
+		c := text[read]
+		switch {
+		case !formSyntax[c] || c == '=' && !isName:
+		case c == '+':
+			c = ' '
+		case c != '%' || read+2 >= len(text):
+			return read, written
+		default:
+			code := unhex(text[read+1])<<4 | unhex(text[read+2])
+			if code < 0 {
+				return read, written
+			}
+			c, read = byte(code), read+2
+		}
+		dst[written] = c
+	}
+	return read, written
 }
 
 var formSyntax = [256]bool{'&': true, '=': true, ';': true, '+': true, '%': true}

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"math/bits"
 	"slices"
+	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
 )
@@ -157,15 +158,14 @@ func codeUnit(text []byte) rune {
 }
 
 // unhex is negative for anything but a hexadecimal digit.
-func unhex(c byte) int {
-	switch {
-	case '0' <= c && c <= '9':
-		return int(c - '0')
-	case 'a' <= c|0x20 && c|0x20 <= 'f':
-		return int(c|0x20-'a') + 10
+func unhex(c byte) int { return int(hexValues[c]) }
+
+var hexValues = func() (values [256]int8) {
+	for c := range values {
+		values[c] = int8(strings.IndexByte("0123456789abcdef", lower(byte(c))))
 	}
-	return -1
-}
+	return values
+}()
 
 // literal reads a number, true, false or null. Numbers stay text: 1.0 and 1 are
 // different amounts to some readers, and rounding could make two amounts one.

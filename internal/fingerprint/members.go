@@ -36,8 +36,8 @@ func (s *scanner) compareMembers(a, b member) int {
 
 func compareFolded(a, b []byte) int {
 	for i := range min(len(a), len(b)) {
-		if order := cmp.Compare(lower(a[i]), lower(b[i])); order != 0 {
-			return order
+		if a[i] != b[i] && lower(a[i]) != lower(b[i]) {
+			return cmp.Compare(lower(a[i]), lower(b[i]))
 		}
 	}
 	return cmp.Compare(len(a), len(b))

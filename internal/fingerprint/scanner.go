@@ -47,7 +47,7 @@ type scanner struct {
 
 // member is the span of out that holds one name and its value.
 type member struct {
-	key        uint64 // JSON: the start of the name, for sorting. Forms: the name's length.
+	key        uint64 // JSON: the start of the name, for sorting. Forms: the lengths of the family and of the name.
 	start, end uint32
 }
 

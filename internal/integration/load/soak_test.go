@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -56,26 +57,28 @@ func TestSoak(t *testing.T) {
 	r.finish()
 }
 
+var smallText, largeText = strconv.Quote(string(letters[:510])), strconv.Quote(string(letters) + string(letters))
+
 // mixed makes a request, which now and then is of a rarer kind.
 func (r *rig) mixed(key string, n int) {
-	client, size := r.client, 512
+	client, text := r.client, smallText
 	switch {
 	case n%500 == 0:
-		size = 2 * mebibyte
+		text = largeText
 	case n%50 == 1:
 		client = testkit.Client() // a new connection
 	case n%50 == 2:
-		r.post(client, key, io.LimitReader(&slowBody{size: size}, 100), int64(size)) // which breaks off
+		r.post(client, key, strings.NewReader(text[:100]), int64(len(text))) // which breaks off
 	case n%50 == 3:
 		testkit.Send(client, testkit.NewRequest(r.Context(), http.MethodGet, r.URL, "")).WantFresh(r, 200)
 	}
 	answers := make([]testkit.Answer, 1+n%10/9) // a double click
 	var clicks sync.WaitGroup
 	for i := range answers {
-		clicks.Go(func() { _, answers[i] = r.post(client, key, &slowBody{size: size}, int64(size)) })
+		clicks.Go(func() { _, answers[i] = r.post(client, key, strings.NewReader(text), int64(len(text))) })
 	}
 	if clicks.Wait(); n%5 == 0 {
-		_, retry := r.post(client, key, &slowBody{size: size}, int64(size))
+		_, retry := r.post(client, key, strings.NewReader(text), int64(len(text)))
 		answers = append(answers, retry)
 	}
 	for _, got := range answers {
