@@ -116,6 +116,13 @@ func TestBufferBudgetsRefuseAndRecover(t *testing.T) {
 	}
 }
 
+func TestBodyThatCannotFitIsRefusedUnread(t *testing.T) {
+	s := newService(t, idemhttp.Options{Buffers: idemhttp.Buffers{MaxSpoolBytes: 3 << 20}}, created).before(func(_ http.ResponseWriter, r *http.Request) {
+		r.ContentLength, r.Body = 4<<20, io.NopCloser(iotest.ErrReader(io.ErrNoProgress))
+	})
+	s.post().WantRefusal(t, 503, "overloaded", true)
+}
+
 func TestUnusableSpoolRunsNothing(t *testing.T) {
 	dir := t.TempDir()
 	s := newService(t, idemhttp.Options{Buffers: idemhttp.Buffers{SpoolDir: dir}}, created)

@@ -3,21 +3,16 @@
 package config
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
 	"log/slog"
 	"net/netip"
 	"net/url"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemhttp"
 	"github.com/idem/idem/internal/httpcore"
 	"github.com/idem/idem/internal/storeurl"
-	"github.com/idem/idem/lock"
 	"github.com/idem/idem/store/cryptstore"
 )
 
@@ -58,170 +53,6 @@ type Route struct {
 	Match      string
 	Guard      idemhttp.Options
 	RecoverURL string
-}
-
-// Input is what settings are read from.
-type Input struct {
-	// Flags holds the values of the flags that were given, by flag name.
-	Flags map[string][]string
-	// Environment is as os.Environ returns it.
-	Environment []string
-	// File is the YAML file; if empty, IDEM_CONFIG names it.
-	File string
-}
-
-// origin is a place that a user can go and change.
-type origin struct {
-	place  string
-	inFile bool
-}
-
-// Error is a setting that cannot be used.
-type Error struct {
-	origin
-	err error
-}
-
-func (e *Error) Error() string {
-	if e.place == "" {
-		return e.err.Error()
-	}
-	return e.place + ": " + e.err.Error()
-}
-
-func (e *Error) Unwrap() error { return e.err }
-
-// IsUsage reports whether the fault is in how the command was called, and not in a file.
-func (e *Error) IsUsage() bool { return !e.inFile }
-
-func (o origin) wrap(err error) error {
-	if err == nil {
-		return nil
-	}
-	return &Error{o, err}
-}
-
-func (o origin) errorf(format string, args ...any) error { return o.wrap(fmt.Errorf(format, args...)) }
-
-// Load reads and checks the settings. It opens no file but the YAML one and those of public keys.
-func Load(input Input) (*Config, error) {
-	c, whole, err := read(input)
-	if err == nil {
-		err = c.complete(whole)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return c, nil
-}
-
-// LoadStore returns the store that the settings name, for commands that need no gateway.
-func LoadStore(input Input) (storeurl.URL, error) {
-	c, whole, err := read(input)
-	if err != nil {
-		return storeurl.URL{}, err
-	} else if c.Store.Name == "" {
-		return c.Store, whole.wrap(errNoStore)
-	}
-	return c.Store, c.checkKeepsRecords()
-}
-
-var errNoStore = errors.New("no store is set: name it, as in --store postgres://USER@HOST/DATABASE")
-
-func (c *Config) checkKeepsRecords() error {
-	if c.Store.Open == nil {
-		return c.origins["store"].errorf("ZooKeeper keeps only locks: name it as lock_store, and another store for the records")
-	}
-	return nil
-}
-
-// LoadLocks returns where and how a command takes a lock. It does not wait unless the settings say so.
-func LoadLocks(input Input) (storeurl.URL, lock.Options, error) {
-	c, whole, err := read(input)
-	if err != nil {
-		return storeurl.URL{}, lock.Options{}, err
-	}
-	if input.Flags["store"] == nil && c.LockStore.Name != "" {
-		c.Store = c.LockStore
-	} else if c.Store.Name == "" {
-		err = whole.wrap(errNoStore)
-	}
-	policy := c.Defaults.Guard.Policy
-	return c.Store, lock.Options{Namespace: c.Engine.Namespace, Policy: lock.Policy{Wait: cmp.Or(policy.Wait, idem.NoWait), Lease: policy.Lease}}, err
-}
-
-// read also returns the origin for a fault that no one setting has.
-func read(input Input) (_ *Config, whole origin, err error) {
-	variables := map[string]string{}
-	for _, pair := range input.Environment {
-		name, text, _ := strings.Cut(pair, "=")
-		variables[name] = text
-	}
-	c := &Config{Listen: "127.0.0.1:8080", AdminListen: "127.0.0.1:8081", origins: map[string]origin{}}
-	var file yamlFile
-	if path := cmp.Or(input.File, variables[fileVariable]); path != "" {
-		whole, err = origin{place: path, inFile: true}, file.load(c, path, variables)
-	}
-	if err == nil {
-		err = c.applyOverrides(variables, input.Flags)
-	}
-	if err == nil { // routes come last, since they inherit from all three
-		err = file.loadRoutes(c)
-	}
-	return c, whole, err
-}
-
-const fileVariable = "IDEM_CONFIG"
-
-func (c *Config) applyOverrides(variables map[string]string, flags map[string][]string) error {
-	known := []string{fileVariable}
-	for _, s := range settings {
-		known = append(known, s.Variable())
-		texts, from := flags[s.Flag()], origin{place: "--" + s.Flag()}
-		if text, found := variables[s.Variable()]; found && texts == nil {
-			texts, from = []string{text}, origin{place: s.Variable()}
-		}
-		if texts == nil {
-			continue
-		}
-		if s.Type == listType && !s.Secret { // a secret may have a comma in it
-			texts = strings.Split(strings.Join(texts, ","), ",")
-		}
-		if err := c.apply(s, &c.Defaults, texts, from); err != nil {
-			return err
-		}
-	}
-	// Not an error: Kubernetes sets IDEM_PORT and the like for a service named idem.
-	for name := range variables {
-		if strings.HasPrefix(name, "IDEM_") && !slices.Contains(known, name) {
-			c.Warnings = append(c.Warnings, "the variable "+name+" is not a setting, and is ignored"+suggest(name, known))
-		}
-	}
-	slices.Sort(c.Warnings)
-	return nil
-}
-
-func (c *Config) apply(s Setting, route *Route, texts []string, from origin) error {
-	for i := range texts {
-		if texts[i] = strings.TrimSpace(texts[i]); texts[i] == "" {
-			return from.errorf("the value is empty: give one, or leave the setting out")
-		}
-	}
-	if route == &c.Defaults {
-		c.origins[s.Name] = from
-	}
-	if s.gateway != nil {
-		return from.wrap(s.gateway(c, texts))
-	}
-	if err := s.route(route, texts); err != nil {
-		return from.wrap(err)
-	}
-	// Checked after each setting, so that the error names the one at fault. How they go together has to wait.
-	err := route.Guard.Validate()
-	if _, early := errors.AsType[httpcore.Mismatch](err); early {
-		return nil
-	}
-	return from.wrap(err)
 }
 
 // complete fills in what follows from other settings, and checks them against each other.
@@ -280,12 +111,6 @@ func (c *Config) Encrypted(store idem.Store) idem.Store {
 	}
 	encrypted, _ := cryptstore.New(store, c.EncryptionKeys...) // checked when they were set
 	return encrypted
-}
-
-// LoadPartial returns the settings for a command that needs only some, each checked by itself.
-func LoadPartial(input Input) (*Config, error) {
-	c, _, err := read(input)
-	return c, err
 }
 
 // HasLocks reports whether any request takes a lock.

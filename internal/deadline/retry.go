@@ -11,7 +11,7 @@ import (
 const (
 	CallTime   = 2 * time.Second
 	retryTime  = 2400 * time.Millisecond
-	FirstPause = 10 * time.Millisecond
+	firstPause = 10 * time.Millisecond
 
 	// FewTries is for calls whose failure loses nothing: the caller can retry.
 	FewTries = 3
@@ -23,7 +23,7 @@ const (
 // try may have reached the store without an answer coming back.
 func (s *Shared) Retry(tries int, definite func(error) bool, call func(context.Context) error) (doubtful bool, err error) {
 	first := s.Context()
-	for ctx, pause := first, FirstPause; ; ctx, pause = s.Context(), 2*pause {
+	for ctx, pause := first, firstPause; ; ctx, pause = s.Context(), 2*pause {
 		if err = call(ctx); err == nil || definite(err) {
 			return doubtful, err
 		}
@@ -38,7 +38,7 @@ func (s *Shared) Retry(tries int, definite func(error) bool, call func(context.C
 
 // Persist calls done, with growing pauses of up to a second, until it reports true or stop is closed.
 func Persist(stop <-chan struct{}, done func() bool) {
-	for pause := FirstPause; !done(); pause = min(2*pause, time.Second) {
+	for pause := firstPause; !done(); pause = min(2*pause, time.Second) {
 		select {
 		case <-time.After(pause/2 + rand.N(pause/2)):
 		case <-stop:
