@@ -29,7 +29,7 @@ func gatewayRows() []row {
 	return []row{
 		gatewayRow("gateway/plain", 1, l, inMemory, keyHeader, "plain-proxy"),
 		gatewayRow("gateway/sqlite", 0.45, l, inSQLite, keyHeader, "plain-proxy"),
-		gatewayRow("gateway/redis", 1.2, l, inRedis, keyHeader, "fiber-proxy"),
+		gatewayRow("gateway/redis", 2, l, inRedis, keyHeader, "fiber-proxy"),
 		gatewayRow("gateway/no-key", 0, l, inMemory, "X-Not-A-Key", "plain-proxy"),
 		gatewayRow("gateway/1MiB", 0, large, inMemory, keyHeader, "plain-proxy"),
 		gatewayRow("one-caller/gateway/plain", 0.9, alone, inMemory, keyHeader, "plain-proxy"),

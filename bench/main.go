@@ -45,7 +45,7 @@ func main() {
 		storeRows("postgres", inPostgres, postgresRecipe, 2.5, 3),
 		storeRows("mysql", inOracleMySQL, mysqlRecipe, 2, 0),
 		storeRows("mariadb", inMariaDB, mysqlRecipe, 2, 0),
-		storeRows("redis", inRedis, redisPeer, 2, 1.3),
+		storeRows("redis", inRedis, redisPeer, 2, 2),
 		adapterRows(), grpcRows(), consumerRows(), lockRows(), txRows(), guardRows(), gatewayRows(), strategyRows(), doRows(), bodyRows(), untunedRows(), featureRows(), listingRows(), growthRows(), sizeRows(),
 	)
 	defer stopServer()

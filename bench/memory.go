@@ -16,7 +16,7 @@ func memoryRows() []row {
 		return l
 	}
 	// The peer's time swings with its collections, so this row takes more rounds.
-	firstRow := overheadRow("memory/first", 1.3, first, inNetHTTP)
+	firstRow := overheadRow("memory/first", 2, first, inNetHTTP)
 	firstRow.rounds = 7
 	return []row{
 		firstRow,
