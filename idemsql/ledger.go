@@ -19,6 +19,9 @@ const rivalPoll = 40 * time.Millisecond
 // silenceCheckTime follows an insert of at most callTime-silenceCheckTime.
 const silenceCheckTime = time.Second
 
+// busyPoolTime limits a read beside running work, which may hold the pool's last connection.
+const busyPoolTime = 250 * time.Millisecond
+
 var (
 	errRival  = errors.New("another transaction holds the record")
 	errSilent = errors.New("the claim got no answer")
@@ -30,13 +33,16 @@ func (l ledger[Tx]) Begin(ctx context.Context, claim idem.Claim, policy idem.Pol
 	// What a joined transaction sees is not final, so it shares nothing with other callers.
 	joined := l.db.scopeOf(ctx) != nil
 	if !joined {
-		if mine, record, err := l.db.turns.await(ctx, &c.turn, claim.ID, c.waitUntil); !mine {
+		if mine, record, err := l.db.turns.await(ctx, &c.turn, claim.ID, c.waitUntil); errors.Is(err, errRival) {
+			record, err = l.lastLook(ctx, claim.ID)
+			return nil, record, refusalOf(ctx, err)
+		} else if !mine {
 			return nil, record, err
 		}
 	}
 	for giveUp := time.Now().Add(max(policy.Wait, callTime)); ; {
 		if record, err = c.try(ctx, l.db); errors.Is(err, errSilent) {
-			record, err = l.explainSilence(ctx, claim.ID)
+			record, err = l.resultOrRival(ctx, claim.ID, silenceCheckTime)
 		}
 		claimed, rival := err == nil && c.scope != nil, errors.Is(err, errRival)
 		if claimed || rival {
@@ -45,6 +51,7 @@ func (l ledger[Tx]) Begin(ctx context.Context, claim idem.Claim, policy idem.Pol
 		pause := rivalPoll
 		switch {
 		case claimed:
+			c.turn.working.Store(true)
 			return c, record, nil
 		case rival && time.Now().Before(c.waitUntil):
 			pause = min(pause, time.Until(c.waitUntil))
@@ -62,9 +69,25 @@ func (l ledger[Tx]) Begin(ctx context.Context, claim idem.Claim, policy idem.Pol
 	}
 }
 
-// explainSilence tells a rival from a hung database, which look alike to MySQL's insert. A plain read waits for no lock.
-func (l ledger[Tx]) explainSilence(ctx context.Context, id idem.ID) (idem.Record, error) {
-	ctx, cancel := context.WithTimeout(ctx, silenceCheckTime)
+// lastLook is for a duplicate that has waited in vain behind another caller. What that one knows
+// may be older than the duplicate, and the result may have been given out elsewhere since.
+func (l ledger[Tx]) lastLook(ctx context.Context, id idem.ID) (idem.Record, error) {
+	if !l.db.turns.working(id) {
+		return l.resultOrRival(ctx, id, callTime)
+	}
+	if l.db.dialect.family == SQLite { // where the work cannot lose its lock to another process
+		return idem.Record{}, errRival
+	}
+	record, err := l.resultOrRival(ctx, id, busyPoolTime)
+	if errors.Is(err, context.DeadlineExceeded) {
+		err = errRival
+	}
+	return record, err
+}
+
+// resultOrRival also tells a rival from a hung database, which look alike to MySQL's insert. A plain read waits for no lock.
+func (l ledger[Tx]) resultOrRival(ctx context.Context, id idem.ID, limit time.Duration) (idem.Record, error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	record, err := l.Get(ctx, id)
 	if err == nil && record.State == idem.Absent {
@@ -81,15 +104,11 @@ func refusalOf(ctx context.Context, err error) error {
 	case ctx.Err() != nil:
 		return ctx.Err()
 	case errors.Is(err, errRival):
-		return errInProgress()
+		return idem.RetryLater(idem.ErrInProgress, "The first request with this key is still running.", nil)
 	case IsConflict(err):
 		return errRolledBack(err)
 	}
 	return errUnavailable(err)
-}
-
-func errInProgress() error {
-	return idem.RetryLater(idem.ErrInProgress, "The first request with this key is still running.", nil)
 }
 
 func errRolledBack(cause error) *idem.Error {
@@ -189,6 +208,7 @@ func (db *DB[Tx]) readCall(ctx context.Context, q sqldriver.Querier, id idem.ID,
 const lostCommitAttempts = 3
 
 func (c *call[Tx]) Commit(result []byte) error {
+	c.turn.working.Store(false)
 	result = append([]byte{}, result...) // not NULL, and the waiters' to keep
 	err := c.commit(c.db.dialect.complete(&c.claim, result, c.policy.Retention))
 	if err == nil {
@@ -226,6 +246,7 @@ func (c *call[Tx]) markUnknown() {
 }
 
 func (c *call[Tx]) Rollback() error {
+	c.turn.working.Store(false)
 	c.rollback()
 	c.turn.end(idem.Record{}, nil)
 	return c.failure()

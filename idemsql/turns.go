@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/idem/idem"
@@ -23,7 +24,8 @@ type turn struct {
 	turns   *turns
 	id      idem.ID
 	started bool
-	outcome *outcome // made by the first duplicate
+	outcome *outcome    // made by the first duplicate
+	working atomic.Bool // from its claim until it starts to commit or roll back
 }
 
 type outcome struct {
@@ -33,7 +35,7 @@ type outcome struct {
 	err     error
 }
 
-// await makes t the turn for the id, or else returns the answer.
+// await makes t the turn for the id, or else returns the answer, or errRival if the wait is over.
 func (ts *turns) await(ctx context.Context, t *turn, id idem.ID, until time.Time) (mine bool, _ idem.Record, _ error) {
 	for {
 		other := ts.take(t, id)
@@ -85,10 +87,17 @@ func (ts *turns) wait(ctx context.Context, other *outcome, until time.Time) erro
 	case <-other.ended:
 		return nil
 	case <-time.After(time.Until(until)):
-		return errInProgress()
+		return errRival
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+// working reports whether the work for the id is running in this process.
+func (ts *turns) working(id idem.ID) bool {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	return ts.taken[id] != nil && ts.taken[id].working.Load()
 }
 
 func (t *turn) running() {

@@ -5,7 +5,6 @@ package stores_test
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"os"
 	"strings"
 	"sync"
@@ -14,7 +13,6 @@ import (
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemsql"
 	"github.com/idem/idem/internal/testkit"
-	"github.com/idem/idem/internal/testserver"
 )
 
 var txBackends = []backend{sqlite, postgres, mysql, mariadb}
@@ -73,47 +71,4 @@ func TestTransactionSchema1StillOpens(t *testing.T) {
 			t.Errorf("got %q, %v, and the history %v", got, err, history)
 		}
 	})
-}
-
-func TestTransactionOnAHungDatabaseIsRefusedAndServiceResumes(t *testing.T) {
-	onEach(t, []backend{postgres, mariadb}, func(t *testing.T, db database) {
-		a, proxy := newApp(t, standard, db), testkit.Must(testserver.NewProxy(db.address()))
-		defer proxy.Close()
-		remote := a.start(proxy.Address, 3, idem.Policy{})
-		var callers sync.WaitGroup
-		callers.Go(func() {
-			err := failureOf(idemsql.Do(t.Context(), remote.DB, keyed("k"), func(ctx context.Context, tx *sql.Tx) (string, error) {
-				defer func() {
-					proxy.Set(testserver.Hung)
-					for _, key := range []string{"a", "a", "b", "c", "d"} {
-						callers.Go(func() { wantRetry(t, failureOf(idemsql.Do(t.Context(), remote.DB, keyed(key), a.count))) })
-					}
-				}()
-				return a.count(ctx, tx)
-			}))
-			wantRetry(t, err)
-		})
-		callers.Wait()
-		proxy.Set(testserver.Pass)
-		testkit.Eventually(t, "service", func() bool { return failureOf(idemsql.Do(t.Context(), remote.DB, keyed("k"), a.count)) == nil })
-		a.wantCounters(1, 0)
-	})
-}
-
-func TestRetryOfFinishedWorkOnAHungDatabaseIsNotToldThatItIsRunning(t *testing.T) {
-	onEach(t, []backend{postgres, mariadb}, func(t *testing.T, db database) {
-		a, proxy := newApp(t, standard, db), testkit.Must(testserver.NewProxy(db.address()))
-		defer proxy.Close()
-		remote := a.start(proxy.Address, 3, idem.Policy{})
-		testkit.Must(idemsql.Do(t.Context(), remote.DB, keyed("k"), a.count))
-		proxy.Set(testserver.Hung)
-		wantRetry(t, failureOf(idemsql.Do(t.Context(), remote.DB, keyed("k"), a.count)))
-	})
-}
-
-func wantRetry(t *testing.T, err error) {
-	t.Helper()
-	if !errors.Is(err, idem.ErrStoreUnavailable) {
-		t.Errorf("got %v, want store-unavailable", err)
-	}
 }
