@@ -1,6 +1,7 @@
 LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)/golangci-lint
 OUTSIDE := internal/integration/outside
+TESTFLAGS := -race -count=1 -parallel 4 -vet=off
 
 .PHONY: build test lint tools bench chaos load fuzz dist
 
@@ -8,15 +9,15 @@ build:
 	CGO_ENABLED=0 go build -o bin/idem ./cmd/idem
 
 test: tools lint
-	go test -race -count=1 -parallel 4 ./...
-	cd $(OUTSIDE) && go test -race -count=1 -parallel 4 ./...
+	go test $(TESTFLAGS) ./...
+	cd $(OUTSIDE) && go test $(TESTFLAGS) ./...
 
+# The settings of a release and of the programs that tests build, so that all share one compilation.
+lint: export CGO_ENABLED = 0
+lint: export GOFLAGS += -trimpath
 lint: $(LINT)
-	go mod tidy -diff
-	go vet ./...
-	GOOS=windows go vet ./...
-	$(LINT) run
-	for module in bench $(OUTSIDE); do (cd $$module && go mod tidy -diff && go vet ./... && $(LINT) run) || exit; done
+	for module in . bench $(OUTSIDE); do (cd $$module && go mod tidy -diff && go vet ./... && $(LINT) run) || exit; done
+	GOOS=windows go build -gcflags='all=-N -l -dwarf=false' -o /dev/null ./cmd/idem
 
 tools:
 	@sh .ci/install-tools

@@ -28,10 +28,7 @@ var (
 func TestMain(m *testing.M) {
 	bin = testkit.Must(os.MkdirTemp("", "idem-bin-"))
 	defer func() { testkit.Check(os.RemoveAll(bin)) }()
-	build := command(context.Background(), root, "go", "build", "-o", bin, "./cmd/idem", "./examples/nethttp", "./examples/gin", "./examples/echo", "./examples/fiber")
-	if output, err := build.CombinedOutput(); err != nil {
-		panic(fmt.Sprintf("%v\n%s", err, output))
-	}
+	testkit.Check(testkit.Compile(context.Background(), root, bin, "./cmd/idem", "./examples/nethttp", "./examples/gin", "./examples/echo", "./examples/fiber"))
 	m.Run()
 }
 

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"sync"
 	"testing"
@@ -52,14 +51,4 @@ func (p *Process) Kill() {
 	// These fail for a process that has ended, and for one that was killed.
 	_ = p.Cmd.Process.Kill()
 	_ = p.Wait()
-}
-
-// Build compiles the program in a directory, and returns its path.
-func Build(t *testing.T, dir string) string {
-	t.Helper()
-	program := filepath.Join(t.TempDir(), filepath.Base(dir))
-	if output, err := exec.CommandContext(t.Context(), "go", "build", "-o", program, dir).CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, output)
-	}
-	return program
 }

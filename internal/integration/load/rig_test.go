@@ -44,11 +44,7 @@ func TestMain(m *testing.M) {
 	dir := testkit.Must(os.MkdirTemp("", "idem-load-"))
 	defer func() { testkit.Check(os.RemoveAll(dir)) }()
 	program = filepath.Join(dir, "idem")
-	build := exec.CommandContext(context.Background(), "go", "build", "-o", program, "../../../cmd/idem")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	if output, err := build.CombinedOutput(); err != nil {
-		panic(fmt.Sprintf("%v\n%s", err, output))
-	}
+	testkit.Check(testkit.Compile(context.Background(), "../../../cmd/idem", program))
 	m.Run()
 }
 

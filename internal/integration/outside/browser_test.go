@@ -11,7 +11,6 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"os/exec"
-	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -38,10 +37,7 @@ func browser(t *testing.T) context.Context {
 
 func TestDoubleClickInABrowserMakesOneOrder(t *testing.T) {
 	ctx := browser(t)
-	program := filepath.Join(t.TempDir(), "form")
-	if output, err := exec.CommandContext(t.Context(), "go", "build", "-C", "../../..", "-o", program, "./examples/form").CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, output)
-	}
+	program := testkit.Build(t, "../../../examples/form")
 	shop := testkit.Launch(t, exec.CommandContext(t.Context(), program, "--listen", "127.0.0.1:0", "--payment", "0s"))
 
 	// The network keeps back the answer to the first paying click until the second has come.

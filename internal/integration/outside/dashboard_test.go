@@ -164,10 +164,7 @@ func unknownAt(ctx context.Context, admin, label string) []idemadmin.Record {
 func TestDashboardSettlesThePaymentsOfACrash(t *testing.T) {
 	const payments, charged = 200, 120
 	ctx := browser(t)
-	program := filepath.Join(t.TempDir(), "idem")
-	if output, err := exec.CommandContext(t.Context(), "go", "build", "-C", "../../..", "-o", program, "./cmd/idem").CombinedOutput(); err != nil {
-		t.Fatalf("%v: %s", err, output)
-	}
+	program := testkit.Build(t, "../../../cmd/idem")
 
 	// Before the crash the bank charges the first orders, and answers nobody.
 	var charges [payments]atomic.Int32

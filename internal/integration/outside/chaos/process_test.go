@@ -34,12 +34,7 @@ func buildPrograms(t *testing.T, flags ...string) programs {
 	for _, source := range []string{gatewaySource, txServiceSource} {
 		builds[source] = sync.OnceValues(func() (string, error) {
 			binary := filepath.Join(dir, filepath.Base(source))
-			cmd := exec.CommandContext(t.Context(), "go", append([]string{"build", "-buildvcs=false", "-o", binary}, flags...)...)
-			cmd.Dir = source
-			if output, err := cmd.CombinedOutput(); err != nil {
-				return "", fmt.Errorf("build %s: %w\n%s", source, err, output)
-			}
-			return binary, nil
+			return binary, testkit.Compile(t.Context(), source, binary, flags...)
 		})
 	}
 	return func(source string) (string, error) { return builds[source]() }
