@@ -50,7 +50,7 @@ func (c *Checker) members(got reply, key string) map[string]member {
 	// An echo of the key follows the key even where every request runs.
 	echoes := strings.NewReplacer(key, "KEY", strings.ToUpper(key), "KEY", strings.ReplaceAll(key, "-", ""), "KEY")
 	steady := func(text string) string {
-		return timestamp.ReplaceAllString(c.secrets.Replace(echoes.Replace(text)), "TIME")
+		return timestamp.ReplaceAllString(c.secrets.hide(echoes.Replace(text)), "TIME")
 	}
 	found := map[string]member{}
 	add := func(path string, m member) {

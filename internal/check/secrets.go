@@ -19,10 +19,14 @@ var (
 	credentialName = regexp.MustCompile(`(?i)auth|cookie|key|token|secret|pass|session|sig|credential`)
 	publicHeaders  = []string{"Content-Type", "Accept", "Host", "User-Agent"}
 	authScheme     = regexp.MustCompile(`(?i)^(bearer|basic|token) +`)
+	wordOrEscape   = regexp.MustCompile(`%[[:xdigit:]]{2}|\\[nrt]|[[:alnum:]]+`)
 )
 
 // secrets hides the callers' credentials in what a server sends back.
-type secrets struct{ *strings.Replacer }
+type secrets struct {
+	anywhere *strings.Replacer
+	words    []string // so short that they also occur inside other words, as a test account's often are
+}
 
 func findSecrets(target *url.URL, body []field, callers ...headers) secrets {
 	var found []string
@@ -79,17 +83,33 @@ func findSecrets(target *url.URL, body []field, callers ...headers) secrets {
 		}
 	}
 	slices.SortFunc(found, func(a, b string) int { return len(b) - len(a) }) // so that a part never hides the whole in part
-	var pairs []string
+	var pairs, words []string
 	for _, secret := range found {
-		pairs = append(pairs, secret, hidden)
+		if len(secret) < shortestHide && wordOrEscape.FindString(secret) == secret {
+			words = append(words, secret)
+		} else {
+			pairs = append(pairs, secret, hidden)
+		}
 	}
-	return secrets{strings.NewReplacer(pairs...)}
+	return secrets{strings.NewReplacer(pairs...), words}
+}
+
+func (s secrets) hide(text string) string {
+	if text = s.anywhere.Replace(text); len(s.words) == 0 {
+		return text
+	}
+	return wordOrEscape.ReplaceAllStringFunc(text, func(word string) string {
+		if slices.Contains(s.words, word) {
+			return hidden
+		}
+		return word
+	})
 }
 
 // printable makes a server's text one short line, without credentials or control characters.
 func (s secrets) printable(text string) string {
 	var line []rune
-	for _, r := range strings.Join(strings.Fields(s.Replace(text)), " ") {
+	for _, r := range strings.Join(strings.Fields(s.hide(text)), " ") {
 		if len(line) == maxShown {
 			return string(line) + "..."
 		}
