@@ -59,7 +59,8 @@ func (s Store) Claim(ctx context.Context, claim idem.Claim) (idem.Record, error)
 		}
 		won.Meta, won.ClaimedAt, won.LeaseUntil = claim.Meta, row.ReadAt, row.ReadAt.Add(claim.For)
 		won.ExpiresAt = won.LeaseUntil.Add(claim.Keep)
-		if swapped, err := s.table.Swap(ctx, &row, row.successor(won)); err != nil || swapped {
+		old := row // so that only a takeover puts a row on the heap
+		if swapped, err := s.table.Swap(ctx, &old, old.successor(won)); err != nil || swapped {
 			return won, err
 		}
 	}

@@ -75,7 +75,11 @@ func open(ctx context.Context, u dburl.URL, options Options) (*Store, error) {
 		client.Close()
 		return nil, err
 	}
-	store.owned = client
+	if store.owned = client; client.Mode() == rueidis.ClientModeStandalone {
+		if store.table.lanes, err = openLanes(config); err != nil {
+			return nil, errors.Join(err, store.Close())
+		}
+	}
 	return store, nil
 }
 

@@ -18,6 +18,8 @@ const (
 	maxBatch        = 256
 	maxBatchedValue = 32 << 10
 	batchTime       = 3 * time.Second
+	// With two batches under way, the server works on one while the callers of the other run.
+	batchWorkers = 2
 	// replicaTime leaves room within the engine's time for one call.
 	replicaTime = 1500 * time.Millisecond
 )
@@ -67,7 +69,7 @@ func keysOf(calls []*call) []string {
 }
 
 func (t *table) readAll(ctx context.Context, calls []*call) {
-	share(t.client.Do(ctx, t.client.B().Mget().Key(keysOf(calls)...).Build()), calls)
+	share(t.do(ctx, t.client.B().Mget().Key(keysOf(calls)...).Build())[0], calls)
 }
 
 func (t *table) writeAll(ctx context.Context, calls []*call) { t.write(ctx, calls, t.replicas) }
@@ -171,7 +173,7 @@ func (t *table) readWithClock(ctx context.Context, key string) (reply rueidis.Re
 // which the replicas get after whatever the commands found.
 func (t *table) pipeline(ctx context.Context, commands rueidis.Commands, key string, replicas int64) []rueidis.RedisResult {
 	if replicas == 0 {
-		return t.client.DoMulti(ctx, commands...)
+		return t.do(ctx, commands...)
 	}
 	n := len(commands)
 	results := t.client.DoMulti(ctx, append(commands,

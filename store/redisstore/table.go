@@ -22,6 +22,7 @@ import (
 // table is a remote.Table.
 type table struct {
 	client   rueidis.Client
+	lanes    lanes // only where the store has opened the client
 	replicas int64
 	bells    *lockqueue.Bells
 	index    index
@@ -36,10 +37,8 @@ func newTable(client rueidis.Client, replicas int) *table {
 	t := &table{client: client, replicas: int64(replicas), index: newIndex(client)}
 	t.bells, t.upkeep = lockqueue.NewBells(t.listen), newUpkeep(t)
 	if client.Mode() != rueidis.ClientModeCluster {
-		t.reads = batch.New(batch.Options{MaxSize: maxBatch, Timeout: batchTime}, t.readAll)
-		// With two batches under way, the server works on one while the callers of the other run.
-		t.writes = batch.New(batch.Options{MaxSize: maxBatch, Workers: 2, Timeout: batchTime}, t.writeAll)
-		t.locks = batch.New(t.writes.Options, t.writeAll)
+		options := batch.Options{MaxSize: maxBatch, Workers: batchWorkers, Timeout: batchTime}
+		t.reads, t.writes, t.locks = batch.New(options, t.readAll), batch.New(options, t.writeAll), batch.New(options, t.writeAll)
 		t.fresh = new(freshClaims)
 	}
 	return t
@@ -52,6 +51,7 @@ func (t *table) close() {
 		t.writes.Close()
 	}
 	t.upkeep.close()
+	t.lanes.close()
 }
 
 func (t *table) Insert(ctx context.Context, claim *idem.Claim) (created bool, row remote.Row, err error) {
