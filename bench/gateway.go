@@ -58,7 +58,7 @@ func gatewayRow(name string, target float64, l load, in place, header, peer stri
 // those use fasthttp, to leave the cores to the proxy.
 func proxied(header, role string, args ...string) side {
 	s, socket := &service{}, listenOnLoopback()
-	upstream := &fasthttp.Server{MaxRequestBodySize: 64 << 20, Handler: func(c *fasthttp.RequestCtx) {
+	upstream := &fasthttp.Server{MaxRequestBodySize: 64 << 20, DisablePreParseMultipartForm: true, Handler: func(c *fasthttp.RequestCtx) {
 		var buffer [256]byte
 		c.SetStatusCode(http.StatusCreated)
 		c.SetContentType("application/json")
