@@ -8,8 +8,9 @@ TESTFLAGS := -race -count=1 -parallel 4 -vet=off
 build:
 	CGO_ENABLED=0 go build -o bin/idem ./cmd/idem
 
+# The stores come first: they mostly wait for servers, and the rest compiles meanwhile.
 test: tools lint
-	go test $(TESTFLAGS) ./...
+	go test $(TESTFLAGS) ./internal/integration/stores ./...
 	cd $(OUTSIDE) && go test $(TESTFLAGS) ./...
 
 # The settings of a release and of the programs that tests build, so that all share one compilation.
