@@ -56,7 +56,7 @@ export async function* listRecords(filter, signal) {
   let after = "";
   do {
     const page = await get("records", { ...filter, limit: 1000, after }, signal);
-    yield page.records;
+    yield page;
     after = page.next;
   } while (after);
 }

@@ -54,7 +54,7 @@ function dropChanged(found) {
 async function load(signal) {
   const found = new Map();
   for await (const page of listRecords({ state: "unknown" }, signal)) {
-    for (const record of page) found.set(record.id, record);
+    for (const record of page.records) found.set(record.id, record);
     if (!records) say($("queue-empty"), `Loading… ${count(found.size, "record")} so far.`);
     if (found.size >= maxRecords) break;
   }

@@ -11,7 +11,7 @@ let current, query;
 
 async function search(text) {
   current?.abort();
-  const run = (current = new AbortController()), found = new Map();
+  const run = (current = new AbortController()), found = new Map(), leftOut = new Map();
   let pages = 0;
   const report = (state) => {
     if (run !== current) return;
@@ -28,12 +28,14 @@ async function search(text) {
   report("Searching…");
   try {
     for await (const page of listRecords({ search: text }, run.signal)) {
-      for (const record of page) found.set(record.id, record);
+      for (const record of page.records) found.set(record.id, record);
+      for (const [why, n] of Object.entries(page.left_out ?? {})) leftOut.set(why, n + (leftOut.get(why) ?? 0));
       report(`Searching… ${count(++pages, "page")} read, ${soFar()}.`);
       if (found.size >= maxFound) run.abort();
     }
     if (!found.size && /^[0-9a-f]{64}$/.test(text)) await findByID(text, found, run.signal);
-    report(found.size ? `${soFar()}.` : "No record has exactly this key, label value or id. It may have been released, or have expired.");
+    const gaps = [...leftOut].map(([why, n]) => ` Left out, since ${why}: ${count(n, "record")}.`).join("");
+    report(found.size || gaps ? `${soFar()}.${gaps}` : "No record has exactly this key, label value or id. It may have been released, or have expired.");
   } catch (error) {
     if (!run.signal.aborted) say($("search-error"), error.message);
     run.abort();

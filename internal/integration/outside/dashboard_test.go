@@ -267,12 +267,14 @@ func TestDashboardSettlesThePaymentsOfACrash(t *testing.T) {
 // service is a program that uses the library, and has the dashboard below a path.
 type service struct {
 	testkit.Instance
-	url string
+	store idem.Store
+	url   string
 }
 
 func newService(t *testing.T, token string) *service {
 	t.Helper()
-	s := &service{Instance: testkit.NewInstance(t, testkit.MemoryStore(t), idem.Options{})}
+	store := testkit.MemoryStore(t)
+	s := &service{Instance: testkit.NewInstance(t, store, idem.Options{}), store: store}
 	admin := testkit.Must(idemadmin.New(s.Engine, idemadmin.Options{Token: token}))
 	mux := http.NewServeMux()
 	mux.Handle("/ops/idem/", http.StripPrefix("/ops/idem", admin))
@@ -442,6 +444,16 @@ func TestDashboardRefusesWhatIsUnsafeAndShowsFailures(t *testing.T) {
 	b.await("#search-progress", "Searching…")
 	b.click("#search-stop")
 	b.await("#search-progress", "Stopped before the end")
+}
+
+func TestDashboardSearchTellsOfRecordsThatItLeavesOut(t *testing.T) {
+	ctx, s := browser(t), newService(t, "")
+	other := service{Instance: testkit.NewInstance(t, s.store, idem.Options{Namespace: "billing"})}
+	other.lose(t.Context(), "ord-7")
+	b := openDashboard(ctx, t, s.url)
+	b.await("#queue-empty", "Nothing to settle")
+	b.submit("#search-text", "ord-7")
+	b.await("#search-progress", `0 records found. Left out, since they are of the namespace "billing": 1 record.`)
 }
 
 func TestDashboardTakesMoreRecordsThanOneChangeMayName(t *testing.T) {
