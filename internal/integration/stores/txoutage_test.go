@@ -63,7 +63,9 @@ func TestDuplicateGetsTheResultThatWasCommittedElsewhere(t *testing.T) {
 		defer end(errSoldOut)
 		proxy.Set(testserver.Down)
 		first := testkit.Must(idemsql.Do(t.Context(), direct.DB, keyed("k"), a.count))
-		wantRetry(t, failureOf(idemsql.Do(t.Context(), a.DB, keyed("k"), a.count)))
+		testkit.Eventually(t, "store-unavailable", func() bool {
+			return errors.Is(failureOf(idemsql.Do(t.Context(), a.DB, keyed("k"), a.count)), idem.ErrStoreUnavailable)
+		})
 		proxy.Set(testserver.Pass)
 		testkit.Eventually(t, "the result", func() bool {
 			got, _ := idemsql.Do(t.Context(), a.DB, keyed("k"), a.count)

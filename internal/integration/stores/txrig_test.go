@@ -42,7 +42,7 @@ func (db database) pool(t *testing.T, address string) *sql.DB {
 	}
 	pool := testkit.Must(sql.Open(driver, source))
 	pool.SetMaxOpenConns(6)
-	t.Cleanup(func() { testkit.Check(pool.Close()) })
+	t.Cleanup(func() { _ = pool.Close() }) // MySQL's goodbye fails on a connection that a proxy has cut
 	return pool
 }
 
