@@ -110,9 +110,49 @@ func TestHandlerThatHangsDoesNotKeepTheLock(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		tea, _ := onTea(t)
 		s := newService(t, idemhttp.Options{Lock: tea}, func(w http.ResponseWriter, r *http.Request) {
-			testkit.Check(testkit.Must(tea.Locker.With(lock.Policy{Wait: 2 * time.Minute}).Lock(t.Context(), "tea")).Unlock())
+			// The guard gives up after the timeout. The lock then lapses after its lease and one more timeout.
+			wait := 2*idem.DefaultPolicy().Timeout + idem.DefaultPolicy().Lease + time.Second
+			testkit.Check(testkit.Must(tea.Locker.With(lock.Policy{Wait: wait}).Lock(t.Context(), "tea")).Unlock())
 			created(w, r)
 		})
 		s.post().WantFresh(t, 201)
 	})
+}
+
+func TestLockOutlastsARequestThatMayStillBeRunning(t *testing.T) {
+	const timeout, lease = time.Minute, time.Second
+	for name, giveUp := range map[string]func(*http.Request, *breakable, *lock.Locker){
+		"the store is lost, as when the process dies": func(r *http.Request, backend *breakable, _ *lock.Locker) {
+			backend.down.Store(true)
+			<-r.Context().Done()
+		},
+		"the reply is lost":  func(*http.Request, *breakable, *lock.Locker) {},
+		"the timeout passes": func(r *http.Request, _ *breakable, _ *lock.Locker) { <-r.Context().Done() },
+		"a shutdown runs out of time": func(r *http.Request, _ *breakable, locker *lock.Locker) {
+			ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), time.Second)
+			defer cancel()
+			_ = locker.Shutdown(ctx) // this request is what it waits for
+		},
+	} {
+		for _, header := range []string{"Idempotency-Key: k", "X-Other: k"} {
+			t.Run(name+", with "+header, func(t *testing.T) {
+				synctest.Test(t, func(t *testing.T) {
+					tea, backend := onTea(t)
+					options := idemhttp.Options{Lock: tea, Policy: idem.Policy{Timeout: timeout, Lease: lease}}
+					s := newService(t, options, func(_ http.ResponseWriter, r *http.Request) {
+						giveUp(r, backend, tea.Locker)
+						panic(http.ErrAbortHandler)
+					})
+					s.send("POST", "/pay", "", header)
+					gaveUp := time.Now()
+
+					other := testkit.Must(lock.New(backend.Backend, lock.Options{Policy: lock.Policy{Wait: time.Hour}}))
+					testkit.Check(testkit.Must(other.Lock(t.Context(), "tea")).Unlock())
+					if took := time.Since(gaveUp); took < timeout || took > timeout+2*lease {
+						t.Errorf("the lock was free %v after the guard gave up", took)
+					}
+				})
+			})
+		}
+	}
 }

@@ -50,7 +50,7 @@ func TestBadInputIsRefused(t *testing.T) {
 		for _, name := range []string{"", " \t\n"} {
 			w.want(failureOf(w.a.Lock(w.Context(), name)), idem.ErrKeyMissing)
 		}
-		for _, policy := range []lock.Policy{{Lease: time.Millisecond}, {Lease: -time.Second}, {Lease: idem.Forever}, {Wait: -time.Second}} {
+		for _, policy := range []lock.Policy{{Lease: time.Millisecond}, {Lease: -time.Second}, {Lease: idem.Forever}, {Wait: -time.Second}, {Grace: -1}, {Grace: idem.Forever}} {
 			if failureOf(lock.New(w.backend, lock.Options{Policy: policy})) == nil || failureOf(w.a.With(policy).Lock(w.Context(), "tea")) == nil {
 				w.Errorf("%+v was taken", policy)
 			}
@@ -209,6 +209,26 @@ func TestAbandonedLockLapses(t *testing.T) {
 		w.want(held.Unlock(), nil)
 		w.want(w.take(w.a).Unlock(), nil)
 		w.wantSince(start, 30*time.Second, 30100*time.Millisecond)
+	})
+}
+
+func TestGraceDelaysOnlyALockThatWasNotUnlocked(t *testing.T) {
+	inWorld(t, lock.Policy{Wait: time.Hour, Lease: 3 * time.Second, Grace: time.Minute}, func(w *world) {
+		w.want(w.take(w.a).Unlock(), nil)
+		w.wantFree(true)
+
+		for _, heldFor := range []time.Duration{0, 10 * time.Minute} {
+			held := w.take(w.a)
+			time.Sleep(heldFor)
+			synctest.Wait()
+			lastRenewal := time.Now()
+			w.a.set(down)
+			<-held.Context().Done()
+			w.wantSince(lastRenewal, 2700*time.Millisecond, 2700*time.Millisecond)
+			w.want(w.take(w.b).Unlock(), nil)
+			w.wantSince(lastRenewal, 63*time.Second, 63100*time.Millisecond)
+			w.a.set(nil)
+		}
 	})
 }
 

@@ -44,9 +44,22 @@ type Policy struct {
 	Lease time.Duration
 	// Fixed turns the watchdog off: the lock is lost after nine tenths of its lease, unless it is unlocked.
 	Fixed bool
+	// Grace is how long a lock that was not unlocked stays taken after its lease has run out. It is for work that
+	// can go on without its holder, such as a request to another service: set it to that work's time limit.
+	// It applies when the holder dies, loses the lock or abandons it. Unlock does not wait for it. Default: none.
+	Grace time.Duration
 }
 
+// maxExtraTime limits Policy.Grace, as package idem limits a lease.
+const maxExtraTime = 365 * 24 * time.Hour
+
+// storedLease is how long the back end keeps the lock after a grant or a renewal.
+func (p Policy) storedLease() time.Duration { return p.Lease + p.Grace }
+
 func (p Policy) validate() error {
+	if p.Grace < 0 || p.Grace > maxExtraTime {
+		return fmt.Errorf("lock: grace is %v: it must be from nothing to a year", p.Grace)
+	}
 	if p.Wait == idem.Forever {
 		p.Wait = 0
 	}
@@ -105,7 +118,12 @@ func New(backend Backend, options Options) (*Locker, error) {
 // With returns a Locker for the same locks under another policy, whose zero fields keep this one's values.
 // It is cheap enough for every call. An impossible policy is the error of each call that uses it.
 func (l *Locker) With(policy Policy) *Locker {
-	return &Locker{l.core, Policy{cmp.Or(policy.Wait, l.policy.Wait), cmp.Or(policy.Lease, l.policy.Lease), policy.Fixed || l.policy.Fixed}}
+	return &Locker{l.core, Policy{
+		Wait:  cmp.Or(policy.Wait, l.policy.Wait),
+		Lease: cmp.Or(policy.Lease, l.policy.Lease),
+		Fixed: policy.Fixed || l.policy.Fixed,
+		Grace: cmp.Or(policy.Grace, l.policy.Grace),
+	}}
 }
 
 // Policy returns the policy, with its defaults filled in.

@@ -81,5 +81,5 @@ func (t *ticket) renew() error {
 	// A hung call must leave time for another.
 	ctx, cancel := context.WithTimeout(context.Background(), min(deadline.CallTime, t.policy.Lease/3))
 	defer cancel()
-	return t.confirm(ctx, t.policy.Lease)
+	return t.confirm(ctx, t.policy.storedLease())
 }

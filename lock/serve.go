@@ -102,7 +102,7 @@ func (ln *line) ask(front, leaving *ticket) (outcome Outcome, sent time.Time, do
 		change.Release = leaving.owner
 	}
 	if front != nil {
-		if change.Acquire, change.Lease, change.Since = front.owner, front.policy.Lease, front.since; front.policy.Wait > 0 {
+		if change.Acquire, change.Lease, change.Since = front.owner, front.policy.storedLease(), front.since; front.policy.Wait > 0 {
 			change.Stay = stay
 		}
 	}
@@ -110,7 +110,7 @@ func (ln *line) ask(front, leaving *ticket) (outcome Outcome, sent time.Time, do
 		if front != nil {
 			sent = time.Now()
 		}
-		if outcome, err = ln.core.backend.ChangeLock(ctx, change); err == nil && outcome.Token != 0 && time.Since(sent) > change.Lease/2 {
+		if outcome, err = ln.core.backend.ChangeLock(ctx, change); err == nil && outcome.Token != 0 && time.Since(sent) > front.policy.Lease/2 {
 			return errSlow
 		}
 		return err
@@ -125,7 +125,7 @@ func changedNothing(err error) bool {
 
 // withdraw keeps trying to take an owner out of the back end, until it has lapsed anyway.
 func (ln *line) withdraw(t *ticket) {
-	c, change, lapsed := ln.core, Change{ID: ln.id, Release: t.owner}, time.Now().Add(max(t.policy.Lease, stay))
+	c, change, lapsed := ln.core, Change{ID: ln.id, Release: t.owner}, time.Now().Add(max(t.policy.storedLease(), stay))
 	c.inFlight.Add(1)
 	go func() {
 		defer c.leave()

@@ -33,12 +33,15 @@ func (c *Core) setUpLock() error {
 		return errors.New("a lock is named, but Lock.Locker is nil: make one with lock.New")
 	}
 	wait := min(cmp.Or(policy.Wait, c.options.Lock.Locker.Policy().Wait), maxLockWait)
-	c.locker = c.options.Lock.Locker.With(lock.Policy{Wait: wait, Lease: policy.Lease})
+	c.lockedTime = cmp.Or(policy.Timeout, c.engine.Policy().Timeout)
+	// A request can go on running upstream after this process has died or given up on it. So a lock
+	// that is not unlocked stays taken for as long as a request may run.
+	grace := max(c.lockedTime, c.options.Lock.Locker.Policy().Grace)
+	c.locker = c.options.Lock.Locker.With(lock.Policy{Wait: wait, Lease: policy.Lease, Grace: grace})
 	c.lockFrom, _ = ParseSources(c.options.Lock.From) // validated
 	for i := range c.lockFrom {
 		c.lockFrom[i].decodes = true // or a client could spell its way past the lock
 	}
-	c.lockedTime = cmp.Or(policy.Timeout, c.engine.Policy().Timeout)
 	policy.Timeout = c.lockedTime + max(wait, 0)
 	return policy.Validate()
 }
