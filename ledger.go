@@ -23,7 +23,8 @@ type Ledger interface {
 // Transaction holds a claim. Either Commit or Rollback is called, once, and ends within 5 s.
 // An error of theirs that wraps a [*Conflict] has the work run again.
 type Transaction interface {
-	// Bind returns a context through which the work finds the transaction.
+	// Bind returns a context through which the work finds the transaction. It includes a
+	// [TransactionWatch], which Commit and Rollback end.
 	Bind(ctx context.Context) context.Context
 	// Commit adds the result, which it does not keep.
 	Commit(result []byte) error
@@ -66,45 +67,12 @@ func Leased(ctx context.Context) Receipt {
 
 func (r *Run) endTransaction(finish Finish) error {
 	defer r.retire()
-	defer r.followTransaction()
 	if finish.State != Done {
 		r.rare.rolledBack = r.rare.transaction.Rollback()
 		return nil
 	}
 	r.rare.rolledBack = r.rare.transaction.Commit(finish.Result)
 	return r.rare.rolledBack
-}
-
-// AfterTransaction calls f once the transaction of the guarded work around ctx has committed or rolled back, or at
-// once if there is none. A lock that guards the transaction's writes must be held until then.
-func AfterTransaction(ctx context.Context, f func()) {
-	var outermost *Run
-	for run := range runsAround(ctx) {
-		if run.inTransaction() && !run.settled.Load() {
-			outermost = run
-		}
-	}
-	if outermost == nil || !outermost.postpone(f) {
-		f()
-	}
-}
-
-func (r *Run) postpone(f func()) bool {
-	r.ctx.mu.Lock()
-	defer r.ctx.mu.Unlock()
-	if !r.rare.ended {
-		r.rare.afterwards = append(r.rare.afterwards, f)
-	}
-	return !r.rare.ended
-}
-
-func (r *Run) followTransaction() {
-	r.ctx.mu.Lock()
-	r.rare.ended = true
-	r.ctx.mu.Unlock()
-	for _, f := range r.rare.afterwards {
-		f()
-	}
 }
 
 // RolledBack returns what went wrong with the transaction of a Run that is settled, for [Redo.Again].

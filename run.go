@@ -55,9 +55,6 @@ type rareParts struct {
 	origin      Owner // of the first attempt since the key was free
 	transaction Transaction
 	rolledBack  error
-	// Guarded by the context's mutex.
-	ended      bool
-	afterwards []func()
 }
 
 func (r *Run) inTransaction() bool { return r.engine.ledger != nil }

@@ -53,7 +53,7 @@ type DB[Tx any] struct {
 // New keeps records through the caller's pool, which it never closes. It finds out which
 // database that is, creates its tables if they are missing, and refuses those of a newer release.
 func New(ctx context.Context, pool *sql.DB, options Options) (*DB[*sql.Tx], error) {
-	return NewOnDriver(ctx, sqldriver.NewStandard(pool, func(tx *sql.Tx) *sql.Tx { return tx }, func(tx *sql.Tx) (sqldriver.Runner, error) {
+	return NewOnDriver(ctx, sqldriver.NewStandard(pool, func(tx *sql.Tx) *sql.Tx { return tx }, func(tx *sql.Tx) (sqldriver.Transaction, error) {
 		if tx == nil {
 			return nil, errors.New("the transaction is nil")
 		}

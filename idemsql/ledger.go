@@ -208,6 +208,7 @@ func (db *DB[Tx]) readCall(ctx context.Context, q sqldriver.Querier, id idem.ID,
 const lostCommitAttempts = 3
 
 func (c *call[Tx]) Commit(result []byte) error {
+	defer c.watch.End()
 	c.turn.working.Store(false)
 	result = append([]byte{}, result...) // not NULL, and the waiters' to keep
 	err := c.commit(c.db.dialect.complete(&c.claim, result, c.policy.Retention))
@@ -222,6 +223,8 @@ func (c *call[Tx]) Commit(result []byte) error {
 		return errCommittedEarly(err)
 	case errors.Is(err, errStray):
 		return &idem.Error{Code: idem.ErrRolledBack, Err: err, Detail: "The work left its transaction in use, and nothing of it took effect. Tell the service's developer."}
+	case errors.Is(err, idem.ErrCommitUnseen):
+		return &idem.Error{Code: idem.ErrRolledBack, Err: err, Detail: "The work could not hold its lock until the commit, and nothing of it took effect. Tell the service's developer."}
 	case errors.Is(err, sqldriver.ErrEnded):
 		return errCommittedEarly(err)
 	case c.failure() != nil:
@@ -246,6 +249,7 @@ func (c *call[Tx]) markUnknown() {
 }
 
 func (c *call[Tx]) Rollback() error {
+	defer c.watch.End()
 	c.turn.working.Store(false)
 	c.rollback()
 	c.turn.end(idem.Record{}, nil)

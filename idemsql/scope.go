@@ -19,6 +19,7 @@ type scope[Tx any] struct {
 	querier sqldriver.Querier
 	conn    sqldriver.Conn[Tx] // of a transaction that the DB has opened
 
+	watch          idem.TransactionWatch
 	leased         idem.Receipt // the guarded work that it began in
 	hiddenAttempts int
 
@@ -34,7 +35,7 @@ type scopeKey[Tx any] struct{ db *DB[Tx] }
 
 // Bind implements [idem.Transaction].
 func (s *scope[Tx]) Bind(ctx context.Context) context.Context {
-	return context.WithValue(ctx, scopeKey[Tx]{s.db}, s)
+	return context.WithValue(s.watch.Bind(ctx), scopeKey[Tx]{s.db}, s)
 }
 
 // scopeOf skips what has ended, since a context can outlive its transaction.

@@ -32,10 +32,10 @@ type driver struct{ *sqldriver.Standard[*gorm.DB] }
 
 func (driver) WithContext(ctx context.Context, tx *gorm.DB) *gorm.DB { return tx.WithContext(ctx) }
 
-func unwrap(tx *gorm.DB) (sqldriver.Runner, error) {
+func unwrap(tx *gorm.DB) (sqldriver.Transaction, error) {
 	if tx != nil {
-		if _, begun := tx.Statement.ConnPool.(gorm.TxCommitter); begun {
-			return tx.Statement.ConnPool, nil
+		if inner, begun := tx.Statement.ConnPool.(sqldriver.Transaction); begun {
+			return inner, nil
 		}
 	}
 	return nil, errors.New("the *gorm.DB is not a transaction: pass the one that Begin or Transaction gave")

@@ -71,4 +71,12 @@ func (driver) In(tx pgx.Tx) (sqldriver.Querier, error) {
 	return querier{tx}, nil
 }
 
+func (driver) Abort(ctx context.Context, tx pgx.Tx) (wasOpen bool) {
+	if own, ok := tx.(*lent); ok {
+		tx = own.Tx
+	}
+	err := tx.Rollback(ctx)
+	return !errors.Is(err, pgx.ErrTxClosed)
+}
+
 func (driver) WithContext(_ context.Context, tx pgx.Tx) pgx.Tx { return tx }

@@ -125,7 +125,8 @@ func (w *lockedWork) lapseIfLate() {
 
 func (w *lockedWork) unlock() {
 	w.stop()
-	idem.AfterTransaction(w.outer, func() { _ = w.held.Unlock() }) // the locker has logged a loss, and the work's own answer stands
+	// The locker has logged a lost lock, idemsql has logged a commit that it cannot see, and the work's own answer stands.
+	_ = idem.AfterTransaction(w.outer, func() { _ = w.held.Unlock() })
 }
 
 func (w *lockedWork) Complete(result []byte) error {

@@ -54,6 +54,8 @@ type Driver[Tx any] interface {
 	Querier
 	// In runs statements in the user's transaction.
 	In(tx Tx) (Querier, error)
+	// Abort rolls back a transaction of the user's, so that its commit fails. It reports false if that had already ended.
+	Abort(ctx context.Context, tx Tx) (wasOpen bool)
 	// WithContext is for a kind of transaction that carries its context.
 	WithContext(ctx context.Context, tx Tx) Tx
 	// Connect is told how the transaction will begin, so that it can begin it on the way.

@@ -15,6 +15,12 @@ type Runner interface {
 	QueryRowContext(ctx context.Context, query string, args ...any) *sql.Row
 }
 
+// Transaction is a [*sql.Tx], or a library's wrapper of one.
+type Transaction interface {
+	Runner
+	Rollback() error
+}
+
 type runner struct{ Runner }
 
 func (r runner) Exec(ctx context.Context, statement Statement) (int64, error) {
@@ -47,11 +53,11 @@ type Standard[Tx any] struct {
 	runner
 	pool   *sql.DB
 	wrap   func(*sql.Tx) Tx
-	unwrap func(Tx) (Runner, error)
+	unwrap func(Tx) (Transaction, error)
 }
 
 // NewStandard takes the functions that turn a transaction into the user's kind and back.
-func NewStandard[Tx any](pool *sql.DB, wrap func(*sql.Tx) Tx, unwrap func(Tx) (Runner, error)) *Standard[Tx] {
+func NewStandard[Tx any](pool *sql.DB, wrap func(*sql.Tx) Tx, unwrap func(Tx) (Transaction, error)) *Standard[Tx] {
 	return &Standard[Tx]{runner{pool}, pool, wrap, unwrap}
 }
 
@@ -59,6 +65,16 @@ func NewStandard[Tx any](pool *sql.DB, wrap func(*sql.Tx) Tx, unwrap func(Tx) (R
 func (s *Standard[Tx]) In(tx Tx) (Querier, error) {
 	inner, err := s.unwrap(tx)
 	return runner{inner}, err
+}
+
+// Abort implements [Driver].
+func (s *Standard[Tx]) Abort(ctx context.Context, tx Tx) (wasOpen bool) {
+	inner, err := s.unwrap(tx)
+	if err != nil {
+		return false
+	}
+	err = within(ctx, inner.Rollback)
+	return !errors.Is(err, sql.ErrTxDone)
 }
 
 // WithContext implements [Driver].
