@@ -1,93 +1,117 @@
-// Package lockqueue holds the rules of a [lock.Backend], for every store that cannot run them itself.
+// Package lockqueue implements the rules of a [lock.Backend] in Go, for the stores that cannot run them on the server.
 //
-// Locks are spread over a fixed number of buckets. A bucket lists those who hold or wait for its locks, and counts
-// its fencing tokens. So a name leaves nothing behind, and yet its tokens keep rising.
+// Locks are spread over a fixed number of buckets. A bucket lists the holders and waiters of its locks, and keeps
+// the latest fencing token. A lock that nobody uses therefore takes no space, and yet its tokens keep rising.
 package lockqueue
 
 import (
 	"encoding/binary"
-	"errors"
 	"slices"
 	"time"
 
-	"github.com/idem/idem/internal/wire"
 	"github.com/idem/idem/lock"
 )
 
-// Buckets is part of the stored format.
+// Buckets is the number of buckets. It is part of the stored format, and cannot change.
 const Buckets = 1024
 
 func bucketOf(id lock.ID) int { return int(binary.BigEndian.Uint16(id[:])) % Buckets }
 
-// micros is a time on the store's clock, in Unix microseconds, or a duration.
+// micros is a time on the store's clock, in Unix microseconds, or a duration in microseconds.
 type micros = int64
 
+// entry is the holder of a lock, or one of its waiters.
 type entry struct {
 	id      lock.ID
 	owner   lock.Owner
-	until   micros
-	arrived micros // zero for the holder
+	expires micros
+	arrived micros // when a waiter began to wait; zero for the holder, which puts the holder first in the queue
 }
 
+func (e *entry) isHolder() bool { return e.arrived == 0 }
+
 type bucket struct {
-	token   int64
-	written micros
-	streak  int64 // how many writes have followed each other closely
+	token   int64  // the latest fencing token
+	written micros // the time of the latest write
+	streak  int64  // how many writes have followed each other closely; see busyStreak
 	entries []entry
 }
 
-// effect is what a change did.
+// effect is what a change did to a bucket.
 type effect struct {
 	lock.Outcome
-	changed bool
-	wake    lock.Owner
+	changed bool       // the bucket must be written back
+	wake    lock.Owner // the waiter that can now take the lock, if any
 }
 
-// apply takes the time by the store's clock at which the change's Acquire began to wait.
-func (b *bucket) apply(change *lock.Change, now, arrived micros) (e effect) {
-	b.entries = slices.DeleteFunc(b.entries, func(e entry) bool { return e.until <= now })
-	until := now + change.Lease.Microseconds()
-	if i := b.find(change.ID, change.Renew); i >= 0 && b.entries[i].arrived == 0 {
-		e.Held, e.changed = true, until > b.entries[i].until
-		b.entries[i].until = max(b.entries[i].until, until)
-	}
-	released := false
-	if i := b.find(change.ID, change.Release); i >= 0 {
-		e.Held, e.changed, released = b.entries[i].arrived == 0, true, true
-		b.entries = slices.Delete(b.entries, i, i+1)
-	}
+// apply makes a change to the bucket. arrived is when the change's Acquire began to wait, by the store's clock.
+func (b *bucket) apply(change *lock.Change, now, arrived micros) (result effect) {
+	b.entries = slices.DeleteFunc(b.entries, func(e entry) bool { return e.expires <= now })
+	b.renew(change, now, &result)
+	released := b.release(change, &result)
 	if change.Acquire != (lock.Owner{}) {
-		b.acquire(change, now, arrived, &e)
+		b.acquire(change, now, arrived, &result)
 	}
-	if i := b.front(change.ID); released && i >= 0 && b.entries[i].arrived != 0 {
-		e.wake = b.entries[i].owner
+	if i := b.front(change.ID); released && i >= 0 && !b.entries[i].isHolder() {
+		result.wake = b.entries[i].owner
 	}
 	if len(b.entries) == 0 {
-		b.entries = nil
+		b.entries = nil // frees the memory
 	}
-	return e
+	return result
 }
 
-func (b *bucket) acquire(change *lock.Change, now, arrived micros, e *effect) {
-	i := b.find(change.ID, change.Acquire)
+// renew extends the holder's lease. It never shortens the lease.
+func (b *bucket) renew(change *lock.Change, now micros, result *effect) {
+	i := b.find(change.ID, change.Renew)
+	if i < 0 || !b.entries[i].isHolder() {
+		return
+	}
+	result.Held = true
+	if expires := now + change.Lease.Microseconds(); expires > b.entries[i].expires {
+		b.entries[i].expires = expires
+		result.changed = true
+	}
+}
+
+// release removes the holder or a waiter, and reports whether it was there.
+func (b *bucket) release(change *lock.Change, result *effect) bool {
+	i := b.find(change.ID, change.Release)
 	if i < 0 {
-		i, b.entries = len(b.entries), append(b.entries, entry{id: change.ID, owner: change.Acquire, arrived: max(arrived, 1)})
+		return false
 	}
-	switch mine, stay := &b.entries[i], change.Stay.Microseconds(); {
+	result.Held, result.changed = b.entries[i].isHolder(), true
+	b.entries = slices.Delete(b.entries, i, i+1)
+	return true
+}
+
+// acquire grants the lock to an owner that is first in the queue. Any other owner stays in the queue if it asks to.
+func (b *bucket) acquire(change *lock.Change, now, arrived micros, result *effect) {
+	i := b.find(change.ID, change.Acquire)
+	isNew := i < 0
+	if isNew {
+		i = len(b.entries)
+		b.entries = append(b.entries, entry{id: change.ID, owner: change.Acquire, arrived: max(arrived, 1)})
+	}
+	mine, stay := &b.entries[i], change.Stay.Microseconds()
+	switch {
 	case b.front(change.ID) == i:
-		if mine.arrived != 0 {
-			mine.arrived, mine.until = 0, 0
+		if !mine.isHolder() {
+			mine.arrived, mine.expires = 0, 0
 		}
-		// The clock keeps tokens rising even if the count is lost.
-		b.token, mine.until = max(b.token+1, now), max(mine.until, now+change.Lease.Microseconds())
-		e.Token, e.changed = b.token, true
-	case mine.until == 0 && stay == 0:
+		mine.expires = max(mine.expires, now+change.Lease.Microseconds())
+		// A token is never less than the time, so tokens keep rising even if the store loses the bucket.
+		b.token = max(b.token+1, now)
+		result.Token, result.changed = b.token, true
+	case isNew && stay == 0:
 		b.entries = b.entries[:i]
-	case mine.until < now+stay/2:
-		mine.until, e.changed = now+stay, true
+	case mine.expires < now+stay/2: // extending only now and then spares most polls a write
+		mine.expires = now + stay
+		result.changed = true
 	}
 }
 
+// find returns the index of the owner's entry, or -1.
 func (b *bucket) find(id lock.ID, owner lock.Owner) int {
 	if owner == (lock.Owner{}) {
 		return -1
@@ -95,7 +119,7 @@ func (b *bucket) find(id lock.ID, owner lock.Owner) int {
 	return slices.IndexFunc(b.entries, func(e entry) bool { return e.owner == owner && e.id == id })
 }
 
-// front finds the holder, or else whoever has waited longest.
+// front returns the index of the lock's holder, or else of the waiter that has waited longest, or else -1.
 func (b *bucket) front(id lock.ID) int {
 	first := -1
 	for i := range b.entries {
@@ -106,45 +130,10 @@ func (b *bucket) front(id lock.ID) int {
 	return first
 }
 
+// arrival converts the time at which a change's Acquire began to wait from the caller's clock to the store's.
 func arrival(change *lock.Change, now micros) micros {
 	if change.Since.IsZero() {
 		return now
 	}
 	return now - time.Since(change.Since).Microseconds()
-}
-
-const format = 1
-
-var errFormat = errors.New("its locks have a format that this release cannot read: upgrade idem")
-
-func (b *bucket) encode() []byte {
-	data := append(make([]byte, 0, 32+50*len(b.entries)), format)
-	for _, n := range []int64{b.token, b.written, b.streak} {
-		data = wire.AppendUint(data, uint64(n))
-	}
-	for i := range b.entries {
-		e := &b.entries[i]
-		data = wire.AppendUint(wire.AppendUint(append(append(data, e.id[:]...), e.owner[:]...), uint64(e.until)), uint64(e.arrived))
-	}
-	return data
-}
-
-// decode takes nothing for a bucket that was never used.
-func decode(data []byte) (b bucket, err error) {
-	if len(data) == 0 {
-		return b, nil
-	}
-	r := wire.NewReader(data[1:])
-	b.token, b.written, b.streak = int64(r.Uint()), int64(r.Uint()), int64(r.Uint())
-	for len(r.Rest()) > 0 {
-		var e entry
-		copy(e.id[:], r.Fixed(len(e.id)))
-		copy(e.owner[:], r.Fixed(len(e.owner)))
-		e.until, e.arrived = int64(r.Uint()), int64(r.Uint())
-		b.entries = append(b.entries, e)
-	}
-	if data[0] != format || !r.OK() {
-		return bucket{}, errFormat
-	}
-	return b, nil
 }

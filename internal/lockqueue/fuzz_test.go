@@ -26,7 +26,7 @@ func FuzzBucketRoundTrip(f *testing.F) {
 }
 
 func FuzzDamagedBucket(f *testing.F) {
-	f.Add((&bucket{token: 300, entries: []entry{{until: 9}, {arrived: 1 << 40}}}).encode())
+	f.Add((&bucket{token: 300, entries: []entry{{expires: 9}, {arrived: 1 << 40}}}).encode())
 	f.Fuzz(func(t *testing.T, data []byte) {
 		got, err := decode(data)
 		if err != nil {

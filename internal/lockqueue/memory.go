@@ -10,7 +10,7 @@ import (
 
 // Memory is a [lock.Backend] within one process.
 type Memory struct {
-	*Bells
+	*Notifier
 	epoch   time.Time
 	buckets [Buckets]struct {
 		sync.Mutex
@@ -18,16 +18,17 @@ type Memory struct {
 	}
 }
 
-// NewMemory needs no closing.
-func NewMemory() *Memory { return &Memory{Bells: NewBells(nil), epoch: time.Now()} }
+// NewMemory returns a back end with no locks. It starts no goroutine, so it needs no closing.
+func NewMemory() *Memory { return &Memory{Notifier: NewNotifier(nil), epoch: time.Now()} }
 
 // ChangeLock implements [lock.Backend].
 func (m *Memory) ChangeLock(_ context.Context, change lock.Change) (lock.Outcome, error) {
 	b := &m.buckets[bucketOf(change.ID)]
 	b.Lock()
-	now := m.epoch.UnixMicro() + time.Since(m.epoch).Microseconds() // which setting the system's clock does not move
-	e := b.apply(&change, now, arrival(&change, now))
+	// This uses the monotonic clock, so setting the system's clock does not end a lease.
+	now := m.epoch.UnixMicro() + time.Since(m.epoch).Microseconds()
+	result := b.apply(&change, now, arrival(&change, now))
 	b.Unlock()
-	m.Ring(change.ID, e.wake)
-	return e.Outcome, nil
+	m.Notify(change.ID, result.wake)
+	return result.Outcome, nil
 }

@@ -20,52 +20,58 @@ type Row struct {
 	Data    []byte
 }
 
-// Table keeps the buckets. It holds nothing between calls, so a process that is paused holds nobody up.
-// Lists are in the order of the buckets, and errors are in the terms of [lock.Backend].
+// Table stores the buckets. It must hold no database lock between calls, so that a paused process holds nobody up.
+// Buckets and rows are listed in rising order. Errors mean what they do for [lock.Backend].
 type Table interface {
-	// ReadBuckets also reads the store's clock.
+	// ReadBuckets returns a row for each of the buckets, and the time by the store's clock.
 	ReadBuckets(ctx context.Context, buckets []int) ([]Row, time.Time, error)
-	// SwapBuckets writes each row whose version is still the one given, and adds one to
-	// that. It reports whether it wrote them all.
+	// SwapBuckets is a compare-and-swap. It writes each row whose stored version is still the
+	// one given, and adds one to that version. It reports whether it wrote all the rows.
 	SwapBuckets(ctx context.Context, rows []Row) (all bool, err error)
 }
 
-// Messenger is a [Table] whose store can wake the waiters of other processes.
+// Messenger is implemented by a [Table] whose store can notify the waiters of other processes.
 type Messenger interface {
-	Announce(ctx context.Context, messages []byte)
-	Listen(ctx context.Context, ring func(lock.ID, lock.Owner))
+	// Publish sends messages to every process that listens. They may be lost, since waiters also poll.
+	Publish(ctx context.Context, messages []byte)
+	// Listen is a [Listener]. It passes what it receives to [NotifyAll].
+	Listen(ctx context.Context, notify func(lock.ID, lock.Owner))
 }
 
-// Shared is a [lock.Backend] on a table. Concurrent changes share one read and one write.
+// Shared is a [lock.Backend] on a [Table] that many processes share. It reads a bucket, applies the change, and
+// writes the bucket back unless another process has written it meanwhile. Concurrent changes share the read and the write.
 type Shared struct {
-	*Bells
+	*Notifier
 	table     Table
-	messenger Messenger
+	messenger Messenger // nil if the table is not one
 	changes   *batch.Batcher[*operation]
 }
 
+// operation is one call of ChangeLock.
 type operation struct {
 	change  lock.Change
 	arrived micros
 	effect  effect
-	sent    bool // in a write, which may have been applied
+	sent    bool // it was part of a write, so it may have been applied even if err is set
 	err     error
 }
 
-// NewShared starts a goroutine, which Close stops.
+// NewShared returns a back end on the table. It starts a goroutine, which Close stops.
 func NewShared(table Table) *Shared {
-	s := &Shared{Bells: NewBells(nil), table: table}
-	if s.messenger, _ = table.(Messenger); s.messenger != nil {
-		s.Bells = NewBells(s.messenger.Listen)
+	s := &Shared{table: table}
+	var listen Listener
+	if messenger, ok := table.(Messenger); ok {
+		s.messenger, listen = messenger, messenger.Listen
 	}
-	s.changes = batch.New(batch.Options{MaxSize: 100, Timeout: deadline.CallTime}, s.serve)
+	s.Notifier = NewNotifier(listen)
+	s.changes = batch.New(batch.Options{MaxSize: 100, Timeout: deadline.CallTime}, s.runBatch)
 	return s
 }
 
-// Close finishes the calls under way.
+// Close waits for the calls under way, and stops listening for notifications.
 func (s *Shared) Close() {
 	s.changes.Close()
-	s.Bells.Close()
+	s.Notifier.Close()
 }
 
 // ChangeLock implements [lock.Backend].
@@ -73,19 +79,21 @@ func (s *Shared) ChangeLock(ctx context.Context, change lock.Change) (lock.Outco
 	op := &operation{change: change}
 	if err := s.changes.Do(ctx, op); err != nil {
 		return lock.Outcome{}, rules.NotSent(err)
-	} else if op.sent {
+	}
+	if op.sent {
 		return op.effect.Outcome, rules.InDoubt(op.err)
 	}
 	return op.effect.Outcome, op.err
 }
 
-// pending is the changes to one bucket.
+// pending holds the operations on one bucket that are not yet known to be stored.
 type pending struct {
 	ops     []*operation
-	written *Row // by the latest swap, if that was not known to have taken
+	written *Row // what the latest swap tried to write
 }
 
-func (s *Shared) serve(ctx context.Context, ops []*operation) {
+// runBatch applies a batch of operations, trying again for the buckets that another process wrote first.
+func (s *Shared) runBatch(ctx context.Context, ops []*operation) {
 	work := map[int]*pending{}
 	for _, op := range ops {
 		bucket := bucketOf(op.change.ID)
@@ -96,20 +104,25 @@ func (s *Shared) serve(ctx context.Context, ops []*operation) {
 	}
 	var err error
 	for round := 0; len(work) > 0 && err == nil; round++ {
-		err = s.try(ctx, work, round)
+		err = s.readAndSwap(ctx, work, round)
 	}
 	for _, p := range work {
 		p.fail(err)
 	}
+	s.wakeWaiters(ctx, ops)
+}
+
+// wakeWaiters notifies the next waiter of each lock that the operations have freed, in whichever process it is.
+func (s *Shared) wakeWaiters(ctx context.Context, ops []*operation) {
 	var messages []byte
 	for _, op := range ops {
 		if next := op.effect.wake; next != (lock.Owner{}) {
-			s.Ring(op.change.ID, next)
+			s.Notify(op.change.ID, next)
 			messages = append(append(messages, op.change.ID[:]...), next[:]...)
 		}
 	}
 	if len(messages) > 0 && s.messenger != nil {
-		s.messenger.Announce(ctx, messages)
+		s.messenger.Publish(ctx, messages)
 	}
 }
 
@@ -119,16 +132,17 @@ func (p *pending) fail(err error) {
 	}
 }
 
-// A process that is near the store could rewrite a busy bucket so fast that a distant one never
-// gets a swap in. So at the start of each period, such a bucket is left to those who have lost one.
+// A process that is close to the store could rewrite a bucket so fast that a distant process never wins a swap.
+// To prevent that, a bucket counts as busy after busyStreak writes with no gap of quietTime. For the first
+// quietTime of each period, only a process that has already lost two swaps may write a busy bucket.
 const (
 	period     = 500 * time.Millisecond
 	quietTime  = 25 * time.Millisecond
 	busyStreak = 50
 )
 
-// try takes from work what it finishes.
-func (s *Shared) try(ctx context.Context, work map[int]*pending, round int) error {
+// readAndSwap makes one attempt at the buckets in work, and deletes from work those that are finished.
+func (s *Shared) readAndSwap(ctx context.Context, work map[int]*pending, round int) error {
 	rows, clock, err := s.table.ReadBuckets(ctx, slices.Sorted(maps.Keys(work)))
 	if err != nil {
 		return err
@@ -137,24 +151,26 @@ func (s *Shared) try(ctx context.Context, work map[int]*pending, round int) erro
 	var writes []Row
 	for _, row := range rows {
 		p := work[row.Bucket]
-		if p.written != nil && p.written.Version+1 == row.Version && bytes.Equal(p.written.Data, row.Data) {
+		if p.isStoredIn(row) {
 			delete(work, row.Bucket)
 			continue
 		}
 		b, err := decode(row.Data)
 		if err != nil {
 			p.fail(rules.Unavailable(err.Error(), err))
-		}
-		if err != nil || !p.apply(&b, now) {
 			delete(work, row.Bucket)
 			continue
 		}
-		if b.streak++; now-b.written > quietTime.Microseconds() {
-			b.streak = 0
+		changed := p.apply(&b, now)
+		if !changed {
+			delete(work, row.Bucket)
+			continue
 		}
-		b.written, busy = now, busy || b.streak > busyStreak
+		b.countWrite(now)
+		busy = busy || b.streak > busyStreak
 		row.Data = b.encode()
-		writes, p.written = append(writes, row), &row
+		writes = append(writes, row)
+		p.written = &row
 	}
 	if len(writes) == 0 {
 		return nil
@@ -174,7 +190,24 @@ func (s *Shared) try(ctx context.Context, work map[int]*pending, round int) erro
 	return err
 }
 
-// apply may be repeating changes whose swap took, but was overwritten before that could be seen.
+// countWrite keeps the count by which a bucket is found to be busy.
+func (b *bucket) countWrite(now micros) {
+	b.streak++
+	if now-b.written > quietTime.Microseconds() {
+		b.streak = 0
+	}
+	b.written = now
+}
+
+// isStoredIn reports whether row is what the latest swap wrote. A swap that fails for some rows does not say which.
+func (p *pending) isStoredIn(row Row) bool {
+	return p.written != nil && p.written.Version+1 == row.Version && bytes.Equal(p.written.Data, row.Data)
+}
+
+// apply applies the operations to the bucket, and reports whether it must be written back.
+//
+// An earlier swap may have succeeded, and been overwritten before this process read the bucket again. A release
+// that is then repeated finds nothing to release, so it keeps its earlier answer that the owner was the holder.
 func (p *pending) apply(b *bucket, now micros) (changed bool) {
 	for _, op := range p.ops {
 		if op.arrived == 0 {
@@ -182,7 +215,8 @@ func (p *pending) apply(b *bucket, now micros) (changed bool) {
 		}
 		wasHolder := op.effect.Held && op.change.Release != lock.Owner{}
 		op.effect = b.apply(&op.change, now, op.arrived)
-		op.effect.Held, changed = op.effect.Held || wasHolder, changed || op.effect.changed
+		op.effect.Held = op.effect.Held || wasHolder
+		changed = changed || op.effect.changed
 	}
 	return changed
 }

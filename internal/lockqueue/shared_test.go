@@ -13,23 +13,23 @@ import (
 	"github.com/idem/idem/lock"
 )
 
-// cells is the least that a Table can be, with a network of some length in front of it.
-type cells struct {
-	mu   *sync.Mutex
-	rows map[int]Row
-	leg  time.Duration
+// delayedTable is the simplest Table, behind a network that delays each request and each reply.
+type delayedTable struct {
+	mu    *sync.Mutex
+	rows  map[int]Row
+	delay time.Duration
 }
 
-func (c cells) visit(act func()) {
-	time.Sleep(c.leg)
+func (c delayedTable) roundTrip(act func()) {
+	time.Sleep(c.delay)
 	c.mu.Lock()
 	act()
 	c.mu.Unlock()
-	time.Sleep(c.leg)
+	time.Sleep(c.delay)
 }
 
-func (c cells) ReadBuckets(ctx context.Context, buckets []int) (rows []Row, now time.Time, _ error) {
-	c.visit(func() {
+func (c delayedTable) ReadBuckets(ctx context.Context, buckets []int) (rows []Row, now time.Time, _ error) {
+	c.roundTrip(func() {
 		for _, bucket := range buckets {
 			rows, now = append(rows, Row{bucket, c.rows[bucket].Version, c.rows[bucket].Data}), time.Now()
 		}
@@ -37,9 +37,9 @@ func (c cells) ReadBuckets(ctx context.Context, buckets []int) (rows []Row, now 
 	return rows, now, ctx.Err()
 }
 
-func (c cells) SwapBuckets(_ context.Context, rows []Row) (all bool, _ error) {
+func (c delayedTable) SwapBuckets(_ context.Context, rows []Row) (all bool, _ error) {
 	all = true
-	c.visit(func() {
+	c.roundTrip(func() {
 		for _, row := range rows {
 			if row.Version++; c.rows[row.Bucket].Version+1 == row.Version {
 				c.rows[row.Bucket] = row
@@ -53,10 +53,10 @@ func (c cells) SwapBuckets(_ context.Context, rows []Row) (all bool, _ error) {
 
 func TestADistantProcessGetsIntoABusyBucket(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		table := cells{new(sync.Mutex), map[int]Row{}, 100 * time.Microsecond}
+		table := delayedTable{new(sync.Mutex), map[int]Row{}, 100 * time.Microsecond}
 		near := NewShared(table)
 		defer near.Close()
-		table.leg = 3 * time.Millisecond
+		table.delay = 3 * time.Millisecond
 		far := NewShared(table)
 		defer far.Close()
 		ctx, stop := context.WithTimeout(t.Context(), 10*time.Second)

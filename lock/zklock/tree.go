@@ -19,7 +19,8 @@ import (
 // maxCalls bounds the goroutines that a hung server can hold, since the client's calls take no context.
 const maxCalls = 1000
 
-// tree is a lockqueue.Table with a node for each bucket. Beside them, one is written to read the clock, and one to wake waiters.
+// tree is a lockqueue.Table with a node for each bucket. It has two more nodes: a write to "clock" returns
+// the leader's time, and a write to "wake" notifies the waiters of other processes.
 type tree struct {
 	conn  *zk.Conn
 	root  string
@@ -28,9 +29,9 @@ type tree struct {
 
 func (t *tree) bucket(number int) string { return t.root + "/" + strconv.Itoa(number) }
 func (t *tree) clock() string            { return t.root + "/clock" }
-func (t *tree) bell() string             { return t.root + "/wake" }
+func (t *tree) notifications() string    { return t.root + "/wake" }
 
-// create makes the root's children in one step.
+// create makes the root and its parents if they are missing, and then all of the root's children in one atomic step.
 func (t *tree) create(acl []zk.ACL) error {
 	if _, _, err := t.conn.Get(t.clock()); !errors.Is(err, zk.ErrNoNode) {
 		return err
@@ -39,7 +40,7 @@ func (t *tree) create(acl []zk.ACL) error {
 		if path[end] != '/' {
 			continue
 		}
-		exists, _, err := t.conn.Exists(t.root[:end]) // which needs no right to its parent
+		exists, _, err := t.conn.Exists(t.root[:end]) // unlike Create, this needs no permission on the parent
 		if err == nil && !exists {
 			_, err = t.conn.Create(t.root[:end], nil, zk.FlagPersistent, acl)
 		}
@@ -47,7 +48,7 @@ func (t *tree) create(acl []zk.ACL) error {
 			return err
 		}
 	}
-	paths := []string{t.clock(), t.bell()}
+	paths := []string{t.clock(), t.notifications()}
 	for number := range lockqueue.Buckets {
 		paths = append(paths, t.bucket(number))
 	}
@@ -85,7 +86,8 @@ func (t *tree) each(ctx context.Context, count int, call func(i int) error) (err
 	return err
 }
 
-// ReadBuckets writes first. That gives the leader's time, and brings this session's server up to date.
+// ReadBuckets writes to the clock node before it reads. The write returns the leader's time, and it
+// brings this session's server up to date, so that the reads are not stale.
 func (t *tree) ReadBuckets(ctx context.Context, buckets []int) ([]lockqueue.Row, time.Time, error) {
 	var now time.Time
 	rows := make([]lockqueue.Row, len(buckets))
@@ -114,7 +116,7 @@ func (t *tree) ReadBuckets(ctx context.Context, buckets []int) ([]lockqueue.Row,
 	return rows, now, nil
 }
 
-// SwapBuckets does not use a multi, in which one lost swap would undo the others.
+// SwapBuckets writes each bucket by itself. In a multi operation, one version conflict would undo all the writes.
 func (t *tree) SwapBuckets(ctx context.Context, rows []lockqueue.Row) (bool, error) {
 	var lost atomic.Bool
 	err := t.each(ctx, len(rows), func(i int) error {
@@ -128,20 +130,20 @@ func (t *tree) SwapBuckets(ctx context.Context, rows []lockqueue.Row) (bool, err
 	return !lost.Load(), err
 }
 
-func (t *tree) Announce(ctx context.Context, messages []byte) {
+func (t *tree) Publish(ctx context.Context, messages []byte) {
 	_ = t.each(ctx, 1, func(int) error { // waiters also poll
-		_, err := t.conn.Set(t.bell(), messages, -1)
+		_, err := t.conn.Set(t.notifications(), messages, -1)
 		return err
 	})
 }
 
-// Listen misses a message that another follows closely.
-func (t *tree) Listen(ctx context.Context, ring func(lock.ID, lock.Owner)) {
+// Listen watches the node for notifications. It can miss one that is quickly overwritten, which is harmless: waiters also poll.
+func (t *tree) Listen(ctx context.Context, notify func(lock.ID, lock.Owner)) {
 	for {
 		var changed <-chan zk.Event
 		err := t.each(ctx, 1, func(int) error {
-			messages, _, watch, err := t.conn.GetW(t.bell())
-			lockqueue.RingAll(messages, ring)
+			messages, _, watch, err := t.conn.GetW(t.notifications())
+			lockqueue.NotifyAll(messages, notify)
 			changed = watch
 			return err
 		})

@@ -1,7 +1,7 @@
 // Package zklock keeps the locks of package lock in ZooKeeper.
 //
-// A lock has a lease of its own there, as in every store, and does not depend on a session: a holder
-// keeps it through a reconnection, and a dead one loses it after that lease. The leader's clock judges leases.
+// As in every other back end, a lock has a lease. It does not depend on a ZooKeeper session: a holder keeps its lock
+// through a reconnection, and a dead holder loses it when the lease runs out. Leases are timed by the leader's clock.
 package zklock
 
 import (
@@ -23,7 +23,7 @@ import (
 
 const (
 	openTime = 5 * time.Second
-	// sessionTime only says how long a silent connection is trusted.
+	// sessionTime is how soon a silent connection is replaced. It has no effect on leases.
 	sessionTime = 4 * time.Second
 )
 
@@ -120,7 +120,8 @@ func (b *Backend) WatchLock(id lock.ID, wake func(lock.Owner)) (stop func()) {
 
 // Close finishes the calls under way, and closes the connection if it has opened it. Shut the locker down first.
 func (b *Backend) Close() error {
-	if b.locks.Close(); b.owned != nil {
+	b.locks.Close()
+	if b.owned != nil {
 		b.owned.Close()
 	}
 	return nil

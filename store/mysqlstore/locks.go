@@ -15,7 +15,7 @@ var lockSchema = sqlstore.LockSchema{
 	version BIGINT NOT NULL DEFAULT 0,
 	entries LONGBLOB
 ) ENGINE = InnoDB`,
-	// Two counts to 32, since servers limit a recursion to 1000 rows.
+	// The bucket numbers come from joining two counts to 32, because servers limit a recursion to 1000 rows.
 	fmt.Sprintf(`INSERT INTO idem_locks (bucket) SELECT * FROM (
 	WITH RECURSIVE c (n) AS (SELECT 0 UNION ALL SELECT n + 1 FROM c WHERE n < 31)
 	SELECT 32 * a.n + b.n AS number FROM c a, c b) AS numbers WHERE number < %d ORDER BY number

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/idem/idem/internal/lockqueue"
@@ -33,7 +34,7 @@ func (s *Store) WatchLock(id lock.ID, wake func(lock.Owner)) (stop func()) {
 	return s.locks.WatchLock(id, wake)
 }
 
-// locks is a lockqueue.Messenger.
+// locks is the table idem_locks, with LISTEN and NOTIFY to wake waiters. It is a lockqueue.Table and a lockqueue.Messenger.
 type locks struct {
 	sqlstore.Locks
 	pool *pgxpool.Pool
@@ -50,11 +51,11 @@ func newLocks(table *sqlstore.Table, pool *pgxpool.Pool) locks {
 	}), pool}
 }
 
-func (l locks) Announce(ctx context.Context, messages []byte) {
+func (l locks) Publish(ctx context.Context, messages []byte) {
 	_, _ = l.pool.Exec(ctx, `SELECT pg_notify('idem_locks', $1)`, hex.EncodeToString(messages)) // waiters also poll
 }
 
-func (l locks) Listen(ctx context.Context, ring func(lock.ID, lock.Owner)) {
+func (l locks) Listen(ctx context.Context, notify func(lock.ID, lock.Owner)) {
 	conn, err := l.connect(ctx)
 	if err != nil {
 		return
@@ -68,21 +69,25 @@ func (l locks) Listen(ctx context.Context, ring func(lock.ID, lock.Owner)) {
 	pooled, err := isPooler(ctx, conn)
 	if err != nil {
 		return
-	} else if pooled { // LISTEN would stay on a connection that others get
+	}
+	if pooled { // the pooler would hand the listening connection to other clients, so waiters only poll
 		closeConn()
 		<-ctx.Done()
 		return
 	}
-	for _, err = conn.Exec(ctx, `LISTEN idem_locks`); err == nil; {
-		notice, failure := conn.WaitForNotification(ctx)
-		if err = failure; notice != nil {
+	_, err = conn.Exec(ctx, `LISTEN idem_locks`)
+	for err == nil {
+		var notice *pgconn.Notification
+		notice, err = conn.WaitForNotification(ctx)
+		if notice != nil {
 			messages, _ := hex.DecodeString(notice.Payload) // anything else is not idem's
-			lockqueue.RingAll(messages, ring)
+			lockqueue.NotifyAll(messages, notify)
 		}
 	}
 }
 
-// connect leaves the connection for renewals alone. It goes through a pool, whose hooks may supply the password.
+// connect opens a new connection, so that listening does not occupy the one for renewals.
+// It does so through a copy of the pool, because the pool's hooks may supply the password.
 func (l locks) connect(ctx context.Context) (*pgx.Conn, error) {
 	config := l.pool.Config()
 	config.MinConns = 0

@@ -14,21 +14,21 @@ import (
 )
 
 const (
-	// lockPrefix is also the channel of the messages, and outside a cluster the key that counts tokens.
+	// lockPrefix starts the key of every lock. It is also the channel for notifications and, outside a cluster, the key of the token counter.
 	lockPrefix = "idem:lock"
-	// tagEnd ends the part of a lock's key that it shares with its counter in a cluster.
+	// tagEnd is where the hash tag ends in a lock's key. In a cluster, the key up to there names the lock's token counter.
 	tagEnd = len(lockPrefix + ":{00}")
 )
 
-// appendLockKey tags the key with its id's first six bits.
+// appendLockKey appends a lock's key. The key's hash tag is the first six bits of the id, so a cluster has 64 token counters.
 func appendLockKey(dst []byte, id *lock.ID) []byte {
 	return hex.AppendEncode(append(hex.AppendEncode(append(dst, lockPrefix+":{"...), []byte{id[0] >> 2}), '}'), id[:])
 }
 
-// lockCall has room for its key and its change.
+// lockCall is a call with a buffer for its key and its encoded change, so that a call allocates nothing.
 type lockCall struct {
 	call
-	room [128]byte
+	buffer [128]byte
 }
 
 var lockCalls = sync.Pool{New: func() any { return new(lockCall) }}
@@ -36,20 +36,22 @@ var lockCalls = sync.Pool{New: func() any { return new(lockCall) }}
 // ChangeLock implements [lock.Backend].
 func (s *Store) ChangeLock(ctx context.Context, change lock.Change) (outcome lock.Outcome, err error) {
 	c, _ := lockCalls.Get().(*lockCall)
-	key := appendLockKey(c.room[:0], &change.ID)
+	key := appendLockKey(c.buffer[:0], &change.ID)
 	c.key, c.script, c.args[0] = rueidis.BinaryString(key), lockScript, rueidis.BinaryString(appendChange(key[len(key):], &change))
 	reply, err := send(ctx, s.table.locks, s.table.writeAll, &c.call)
-	if err != nil { // the call may still be in use
+	if err != nil { // the client may still be using the call, so it does not go back to the pool
 		return outcome, fail(err)
 	}
 	lockCalls.Put(c)
-	if outcome.Token, err = reply.AsInt64(); outcome.Token < 0 {
+	outcome.Token, err = reply.AsInt64()
+	if outcome.Token < 0 { // see lockScript
 		outcome.Held, outcome.Token = true, -1-outcome.Token
 	}
 	return outcome, fail(err)
 }
 
-// appendChange writes the kind, who renews or releases, who acquires, and the lease, the stay and the time waited.
+// appendChange encodes a change in 57 bytes: its kind, the owner that renews or releases, the owner that acquires,
+// Lease and Stay in milliseconds, and the time waited in microseconds.
 func appendChange(dst []byte, change *lock.Change) []byte {
 	kind, old := byte('r'), change.Release
 	switch nobody := (lock.Owner{}); {
@@ -71,7 +73,8 @@ func appendChange(dst []byte, change *lock.Change) []byte {
 	return encoded
 }
 
-// lockArguments adds the counter to the keys, and joins the changes, which costs the server less than an argument each.
+// lockArguments returns the script's keys and arguments. The last key is the token counter. The changes are joined
+// into one argument, which costs the server less than an argument for each.
 func (t *table) lockArguments(keys, changes []string) (_, _ []string) {
 	counter := lockPrefix
 	if t.locks == nil { // a cluster, where a script has one change
@@ -82,24 +85,26 @@ func (t *table) lockArguments(keys, changes []string) (_, _ []string) {
 
 // WatchLock implements [lock.Backend]. The first call subscribes to the channel idem:lock.
 func (s *Store) WatchLock(id lock.ID, wake func(lock.Owner)) (stop func()) {
-	return s.table.bells.WatchLock(id, wake)
+	return s.table.notifier.WatchLock(id, wake)
 }
 
-func (t *table) listen(ctx context.Context, ring func(lock.ID, lock.Owner)) {
+func (t *table) listen(ctx context.Context, notify func(lock.ID, lock.Owner)) {
 	// Waiters also poll, so a server that forbids the channel only costs time.
 	_ = t.client.Receive(ctx, t.client.B().Subscribe().Channel(lockPrefix).Build(), func(m rueidis.PubSubMessage) {
 		var id lock.ID
 		if text := []byte(m.Message); len(text) == tagEnd+2*len(id)+len(lock.Owner{}) {
 			_, _ = hex.Decode(id[:], text[tagEnd:tagEnd+2*len(id)]) // anything else wakes nobody
-			ring(id, lock.Owner(text[tagEnd+2*len(id):]))
+			notify(id, lock.Owner(text[tagEnd+2*len(id):]))
 		}
 	})
 }
 
-// lockScript has the rules of package lockqueue, since a round trip between reading and writing would halve the speed.
+// lockScript repeats the rules of package lockqueue in Lua, because a round trip between reading a lock and
+// writing it would halve the speed. A test gives both the same random changes and compares the outcomes.
 //
-// The kinds of change are keep, release, acquire and hand off. Each gets the token, or -1 less the token if the
-// owner who keeps or releases was the holder. A value is the holder alone, or else a 1 and a list of entries.
+// A change is of kind k (keep, a renewal), r (release), a (acquire) or h (hand off, a release and an acquire).
+// Its reply is the granted token, or 0 for none. If the owner that renewed or released was the holder, the reply is
+// -1 minus that number. A lock's value is the holder's 16 bytes if nobody waits, or else the byte 1 and a list of entries.
 var lockScript = newScript(1, `#!lua flags=allow-oom
 local spread = unpack`+prelude+`
 local keys, changes, micros, found = KEYS, ARGV[1], time[1] * 1000000 + time[2], call('MGET', spread(KEYS))

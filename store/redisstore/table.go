@@ -24,7 +24,7 @@ type table struct {
 	client   rueidis.Client
 	lanes    lanes // only where the store has opened the client
 	replicas int64
-	bells    *lockqueue.Bells
+	notifier *lockqueue.Notifier
 	index    index
 	upkeep   *upkeep
 	// These are nil for a cluster, where a batch would wait for its slowest node.
@@ -35,7 +35,7 @@ type table struct {
 
 func newTable(client rueidis.Client, replicas int) *table {
 	t := &table{client: client, replicas: int64(replicas), index: newIndex(client)}
-	t.bells, t.upkeep = lockqueue.NewBells(t.listen), newUpkeep(t)
+	t.notifier, t.upkeep = lockqueue.NewNotifier(t.listen), newUpkeep(t)
 	if client.Mode() != rueidis.ClientModeCluster {
 		options := batch.Options{MaxSize: maxBatch, Workers: batchWorkers, Timeout: batchTime}
 		t.reads, t.writes, t.locks = batch.New(options, t.readAll), batch.New(options, t.writeAll), batch.New(options, t.writeAll)
@@ -45,7 +45,8 @@ func newTable(client rueidis.Client, replicas int) *table {
 }
 
 func (t *table) close() {
-	if t.bells.Close(); t.reads != nil {
+	t.notifier.Close()
+	if t.reads != nil {
 		t.locks.Close()
 		t.reads.Close()
 		t.writes.Close()

@@ -25,10 +25,10 @@ func (s *Store) WatchLock(id lock.ID, wake func(lock.Owner)) (stop func()) {
 	return s.locks.WatchLock(id, wake)
 }
 
-// lockTable is a lockqueue.Table.
+// lockTable is the table idem_locks, which it creates on first use. It is a lockqueue.Table.
 type lockTable struct {
 	*Store
-	exists bool // only one batch of locks is served at a time
+	exists bool // needs no mutex, because batches of lock changes run one at a time
 }
 
 func (t *lockTable) ReadBuckets(ctx context.Context, buckets []int) ([]lockqueue.Row, time.Time, error) {
