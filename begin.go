@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/idem/idem/internal/deadline"
-	"github.com/idem/idem/internal/wire"
 )
 
 // Request describes one attempt at an operation, for [Engine.Begin].
@@ -23,6 +22,9 @@ type Request struct {
 	Fingerprint [sha256.Size]byte
 	// Credentials must match too. Only a hash of them is stored.
 	Credentials []byte
+	// Format1Credentials returns what Credentials were for this request when records had format 1,
+	// so that those records still replay. It is called only for such a record. Nil means Credentials.
+	Format1Credentials func() []byte
 	// TrustedScope says that Scope alone proves the caller, and ignores Credentials.
 	TrustedScope bool
 
@@ -106,7 +108,11 @@ func (a *arrival) decide() (run *Run, err error) {
 		if a.record.State == Running && a.nested() {
 			return nil, errNested()
 		}
-		if err := matchMeta(a.record.Meta, *a.meta); err != nil || a.record.State == Done {
+		var stored meta
+		if err := stored.parse(a.record.Meta); err != nil {
+			return nil, err
+		}
+		if err := stored.match(a.req, a.id); err != nil || a.record.State == Done {
 			return nil, err
 		}
 		var info Info
@@ -126,7 +132,6 @@ func (a *arrival) faceAbsent() (run *Run, err error) {
 	if a.req.IfNew == nil {
 		return a.claim(Owner{}, 1)
 	}
-	*a.meta = a.engine.appendMeta((*a.meta)[:0], a.req, a.id, 1, a.policy.Timeout)
 	if a.record, err = a.engine.get(a.id); err == nil && a.record.State == Absent {
 		err = a.req.IfNew
 	}
@@ -153,10 +158,11 @@ func (a *arrival) claim(replace Owner, attempt int) (*Run, error) {
 	if err := e.mayClaim(a.ctx); err != nil {
 		return nil, err
 	}
-	*a.meta = e.appendMeta((*a.meta)[:0], a.req, a.id, attempt, a.policy.Timeout)
+	var fields metaFields
 	if attempt > 1 {
-		*a.meta = wire.Append(*a.meta, a.origin[:])
+		fields.origin = a.origin
 	}
+	*a.meta = e.appendMeta((*a.meta)[:0], a.req, a.id, attempt, a.policy.Timeout, &fields)
 	claim := Claim{
 		Lease: Lease{ID: a.id, Owner: newOwner(e.mark), For: a.policy.Lease, Keep: a.policy.keepUnfinished()},
 		Meta:  *a.meta, Replace: replace,

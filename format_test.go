@@ -52,9 +52,9 @@ func TestRecordOfANewerFormatIsRefusedAndNotRun(t *testing.T) {
 	inWorld(t, rerun, func(w *world) {
 		id := idem.Identity{Strategy: "call", Op: "charge", Key: "k"}.ID()
 		lease := idem.Lease{ID: id, Owner: idem.Owner{1}, For: time.Millisecond, Keep: day}
-		testkit.Must(w.store.Claim(w.Context(), idem.Claim{Lease: lease, Meta: []byte(strings.Repeat("\x02", 99))}))
+		testkit.Must(w.store.Claim(w.Context(), idem.Claim{Lease: lease, Meta: []byte(strings.Repeat("\x03", 99))}))
 		time.Sleep(time.Hour)
-		if got := w.do(w.a, returns("r")); !errors.Is(got.err, idem.ErrStoreUnavailable) || !strings.Contains(got.err.Error(), "format 2") {
+		if got := w.do(w.a, returns("r")); !errors.Is(got.err, idem.ErrStoreUnavailable) || !strings.Contains(got.err.Error(), "format 3") {
 			w.Fatalf("got %v", got.err)
 		}
 		w.wantRuns(0)

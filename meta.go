@@ -3,7 +3,6 @@ package idem
 import (
 	"bytes"
 	"crypto/sha256"
-	"encoding/hex"
 	"fmt"
 	"slices"
 	"strings"
@@ -15,7 +14,8 @@ import (
 // A record's Meta is laid out as docs/format.md describes. What a repeat must
 // match comes first, so that a replay decodes nothing else.
 const (
-	metaVersion = 1
+	metaFormat1 = 1
+	metaFormat2 = 2 // the one that this release writes
 
 	callerAnonymous = 0
 	callerTrusted   = 1
@@ -26,79 +26,24 @@ const (
 	maxNoteSize = 1024
 )
 
-// Label is a value that helps an operator to find the work behind a record,
-// such as an order number.
-type Label struct{ Name, Value string }
-
-// Info is what a record says about its work. It never holds credentials.
-type Info struct {
-	ID ID
-	// Identity holds the scope as a hash where that was a secret.
-	Identity
-	// State is Unknown also for a running record whose lease has lapsed or
-	// whose run timeout has passed.
-	State        State
-	Method, Path string
-	Labels       []Label
-	Attempt      int    // 1 for the first run
-	Instance     string // the process that claimed it
-	StartedAt    time.Time
-	// StoppedBy is the time after which the work counts as no longer running.
-	StoppedBy time.Time
-	ExpiresAt time.Time
+// meta is a record's Meta, split into its parts. They are slices of the stored bytes.
+type meta struct {
+	fingerprint []byte
+	caller      []byte
+	fields      metaFields
+	// description holds what [Info] shows. It is decoded only when needed.
+	description []byte
 }
 
-// Info decodes the record's Meta and judges its state as of ReadAt.
-func (r Record) Info() (Info, error) {
-	info, _, err := r.describe()
-	return info, err
-}
-
-// describe also returns the owner of the first attempt.
-func (r Record) describe() (_ Info, origin Owner, _ error) {
-	_, _, reader, err := splitMeta(r.Meta)
-	if err != nil {
-		return Info{}, origin, err
-	}
-	info := Info{ID: r.ID, State: r.State, StartedAt: r.ClaimedAt, StoppedBy: r.LeaseUntil, ExpiresAt: r.ExpiresAt}
-	info.Attempt = int(reader.Uint())
-	deadline := r.ClaimedAt.Add(time.Duration(reader.Uint()) * time.Millisecond)
-	info.Identity = Identity{reader.Text(), reader.Text(), reader.Text(), reader.Text(), reader.Text()}
-	info.Method, info.Path, info.Instance = reader.Text(), reader.Text(), reader.Text()
-	for range reader.Count() {
-		info.Labels = append(info.Labels, Label{reader.Text(), reader.Text()})
-	}
-	if origin = r.Owner; len(reader.Rest()) > 0 {
-		copy(origin[:], reader.Bytes())
-	}
-	if !reader.OK() {
-		return Info{}, origin, errUnreadable("its description is cut short")
-	}
-	if r.State == Running {
-		if !r.LeaseUntil.After(r.ReadAt) || !deadline.After(r.ReadAt) {
-			info.State = Unknown
-		}
-		if deadline.After(info.StoppedBy) {
-			info.StoppedBy = deadline
-		}
-	}
-	return info, origin, nil
-}
-
-// Conceal returns what a record holds in place of a secret scope or label, so
-// that an operator who knows the secret can still look for it.
-func Conceal(secret string) string {
-	sum := sha256.Sum256([]byte(secret))
-	return "sha256:" + hex.EncodeToString(sum[:16])
-}
-
-func (e *Engine) appendMeta(dst []byte, req *Request, id ID, attempt int, timeout time.Duration) []byte {
-	dst = append(dst, metaVersion)
+// appendMeta encodes the Meta of a new claim.
+func (e *Engine) appendMeta(dst []byte, req *Request, id ID, attempt int, timeout time.Duration, fields *metaFields) []byte {
+	dst = append(dst, metaFormat2)
 	dst = append(dst, req.Fingerprint[:]...)
-	dst = appendCaller(dst, req, id)
+	dst = appendCaller(dst, id, req.TrustedScope, req.Credentials)
+	dst = fields.appendTo(dst)
 	dst = wire.AppendUint(dst, uint64(attempt))
-	// Rounded up, and a millisecond more for the store's rounding down: a record
-	// must not time out before its work's context does.
+	// The timeout is rounded up, with a millisecond more because the store rounds its clock down.
+	// A record must not time out before the context of its work does.
 	dst = wire.AppendUint(dst, uint64(timeout.Milliseconds())+2)
 	identity := Identity{e.namespace, req.Strategy, req.Op, note(req.Scope), note(req.Key)}
 	if req.SecretScope {
@@ -119,19 +64,21 @@ func (e *Engine) appendMeta(dst []byte, req *Request, id ID, attempt int, timeou
 	return dst
 }
 
-func appendCaller(dst []byte, req *Request, id ID) []byte {
+// appendCaller encodes who the record belongs to.
+func appendCaller(dst []byte, id ID, trustedScope bool, credentials []byte) []byte {
 	switch {
-	case req.TrustedScope:
+	case trustedScope:
 		return append(dst, callerTrusted)
-	case len(req.Credentials) == 0:
+	case len(credentials) == 0:
 		return append(dst, callerAnonymous)
 	}
 	// The id salts the hash, so that records do not show who shares a password.
 	var buf [512]byte
-	sum := sha256.Sum256(append(append(buf[:0], id[:]...), req.Credentials...))
+	sum := sha256.Sum256(append(append(buf[:0], id[:]...), credentials...))
 	return append(append(dst, callerBound), sum[:callerHashSize]...)
 }
 
+// note cuts a text from the request to maxNoteSize.
 func note(text string) string {
 	if len(text) <= maxNoteSize {
 		return text
@@ -141,39 +88,56 @@ func note(text string) string {
 
 func shorten(text string) string { return strings.ToValidUTF8(text[:maxNoteSize], "") + "…" }
 
-func splitMeta(meta []byte) (fingerprint, caller []byte, rest wire.Reader, err error) {
+// parse splits the Meta of a record in any format that this release knows.
+func (m *meta) parse(stored []byte) error {
 	const callerAt = 1 + sha256.Size
-	if len(meta) > 0 && meta[0] != metaVersion {
-		return nil, nil, rest, errUnreadable(fmt.Sprintf("it has format %d, and this release reads format %d", meta[0], metaVersion))
+	if len(stored) > 0 && stored[0] != metaFormat1 && stored[0] != metaFormat2 {
+		return errUnreadable(fmt.Sprintf("it has format %d, and this release reads formats 1 and 2", stored[0]))
 	}
-	end := callerAt + 1
-	if len(meta) >= end && meta[callerAt] == callerBound {
-		end += callerHashSize
+	callerEnd := callerAt + 1
+	if len(stored) >= callerEnd && stored[callerAt] == callerBound {
+		callerEnd += callerHashSize
 	}
-	if len(meta) < end {
-		return nil, nil, rest, errUnreadable("its description is cut short")
+	if len(stored) < callerEnd {
+		return errMetaCutShort()
 	}
-	return meta[1:callerAt], meta[callerAt:end], wire.NewReader(meta[end:]), nil
+	m.fingerprint, m.caller = stored[1:callerAt], stored[callerAt:callerEnd]
+	if stored[0] == metaFormat1 {
+		m.fields, m.description = metaFields{format1Caller: true}, stored[callerEnd:]
+		return nil
+	}
+	reader := wire.NewReader(stored[callerEnd:])
+	fields := reader.Bytes()
+	if !reader.OK() {
+		return errMetaCutShort()
+	}
+	m.description = reader.Rest()
+	return m.fields.decode(fields)
 }
 
-// matchMeta refuses a request that is not a repeat of the stored one. The
-// caller is checked first, so that a stranger learns nothing about the request.
-func matchMeta(stored, mine []byte) error {
-	storedFingerprint, storedCaller, _, err := splitMeta(stored)
-	if err != nil {
-		return err
+// belongsTo reports whether req comes from the caller who made the record with this id.
+func (m *meta) belongsTo(req *Request, id ID) bool {
+	credentials := req.Credentials
+	if m.fields.format1Caller && req.Format1Credentials != nil && !req.TrustedScope {
+		credentials = req.Format1Credentials()
 	}
-	fingerprint, caller, _, err := splitMeta(mine)
+	var buf [1 + callerHashSize]byte
+	return bytes.Equal(m.caller, appendCaller(buf[:0], id, req.TrustedScope, credentials))
+}
+
+// match refuses a request that is not a repeat of the stored one. The caller
+// is checked first, so that a stranger learns nothing about the request.
+func (m *meta) match(req *Request, id ID) error {
 	switch {
-	case err != nil:
-		return err
-	case !bytes.Equal(storedCaller, caller):
+	case !m.belongsTo(req, id):
 		return errCallerMismatch()
-	case !bytes.Equal(storedFingerprint, fingerprint):
+	case !bytes.Equal(m.fingerprint, req.Fingerprint[:]):
 		return errKeyReused()
 	}
 	return nil
 }
+
+func errMetaCutShort() *Error { return errUnreadable("its description is cut short") }
 
 func errUnreadable(why string) *Error {
 	return &Error{

@@ -29,8 +29,7 @@ func FuzzMetaRoundTrip(f *testing.F) {
 	f.Fuzz(func(t *testing.T, scope, key, path string, credentials, other []byte, attempt uint16, cut uint) {
 		engine := &Engine{namespace: "n", instance: "i"}
 		req := Request{Strategy: "key", Op: "op", Scope: scope, Key: key, Method: "POST", Path: path, Credentials: credentials, Labels: []Label{{path, key}}}
-		encode := func(req Request) []byte { return engine.appendMeta(nil, &req, ID{1}, int(attempt), time.Minute) }
-		meta := encode(req)
+		meta := engine.appendMeta(nil, &req, ID{1}, int(attempt), time.Minute, &metaFields{origin: Owner{byte(cut)}})
 		info, err := Record{Meta: meta}.Info()
 		if err != nil || info.Identity != (Identity{"n", "key", "op", note(scope), note(key)}) || info.Method != "POST" || info.Path != note(path) ||
 			info.Instance != "i" || info.Attempt != int(attempt) || !slices.Equal(info.Labels, []Label{{note(path), note(key)}}) {
@@ -40,22 +39,32 @@ func FuzzMetaRoundTrip(f *testing.F) {
 			t.Fatalf("a part of it gives %v", err)
 		}
 		req.Credentials = other
-		if err := matchMeta(meta, encode(req)); bytes.Equal(credentials, other) != (err == nil) || err != nil && !errors.Is(err, ErrCallerMismatch) {
+		if err := matchMeta(meta, &req, ID{1}); bytes.Equal(credentials, other) != (err == nil) || err != nil && !errors.Is(err, ErrCallerMismatch) {
 			t.Fatalf("the other caller gets %v", err)
 		}
 	})
 }
 
 func FuzzDamagedMeta(f *testing.F) {
-	mine := new(Engine).appendMeta(nil, &Request{Key: "k", Fingerprint: [32]byte{1}, Credentials: []byte("a"), Labels: []Label{{"a", "b"}}}, ID{}, 1, time.Minute)
+	req := &Request{Key: "k", Fingerprint: [32]byte{1}, Credentials: []byte("a"), Labels: []Label{{"a", "b"}}}
+	mine := new(Engine).appendMeta(nil, req, ID{}, 1, time.Minute, &metaFields{})
 	f.Add(mine)
 	f.Fuzz(func(t *testing.T, stored []byte) {
 		const matched = 1 + 32 + 1 + callerHashSize
-		if err := matchMeta(stored, mine); (err == nil) != bytes.HasPrefix(stored, mine[:matched]) {
+		readable := new(meta).parse(stored) == nil
+		if err := matchMeta(stored, req, ID{}); (err == nil) != (readable && bytes.HasPrefix(stored[1:], mine[1:matched])) {
 			t.Fatalf("a repeat gets %v", err)
 		}
 		if info, err := (Record{Meta: stored}).Info(); err != nil && !errors.Is(err, ErrStoreUnavailable) || len(info.Labels) > len(stored)/2 {
 			t.Fatalf("got %+v and %v", info, err)
 		}
 	})
+}
+
+func matchMeta(stored []byte, req *Request, id ID) error {
+	var m meta
+	if err := m.parse(stored); err != nil {
+		return err
+	}
+	return m.match(req, id)
 }

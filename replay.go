@@ -1,7 +1,5 @@
 package idem
 
-import "bytes"
-
 // Receipt names one version of a record: the outcome of one claim.
 type Receipt struct {
 	ID    ID
@@ -30,7 +28,8 @@ func (e *Engine) State(req *Request) (State, error) {
 	if err != nil || record.State == Absent {
 		return Absent, err
 	}
-	if _, caller, _, err := splitMeta(record.Meta); err != nil || !bytes.Equal(caller, appendCaller(nil, req, id)) {
+	var stored meta
+	if err := stored.parse(record.Meta); err != nil || !stored.belongsTo(req, id) {
 		return Absent, err
 	}
 	info, err := record.Info()
