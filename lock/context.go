@@ -18,7 +18,8 @@ func lockFrom(ctx context.Context) *Lock {
 	return held
 }
 
-// lockContext looks at the lease whenever it is asked, so that a process which wakes from a pause never finds it live.
+// lockContext is a lock's context. Done and Err check the lease first. So a process that wakes
+// from a long pause finds the context ended, even if no timer has fired yet.
 type lockContext struct {
 	context.Context
 	lock *Lock
@@ -34,11 +35,12 @@ func (c *lockContext) Err() error {
 	return c.Context.Err()
 }
 
-// refresh takes no mutex, since package context calls it while a lock inside this one is being ended.
+// refresh cancels this lock's context, and those of the locks around it, if their time is up. It must take no
+// mutex: package context calls it while an inner lock is being ended, when a shard's mutex is already held.
 func (c *lockContext) refresh() {
 	for held := c.lock; held != nil; held = held.outer {
-		if held.ticket.left() <= 0 {
-			held.cancel(held.ticket.errLapsed())
+		if held.attempt.left() <= 0 {
+			held.cancel(held.attempt.errExpired())
 		}
 	}
 }

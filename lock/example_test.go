@@ -53,3 +53,31 @@ func ExampleLocker_Lock() {
 	// same token: true
 	// <nil> true <nil> false <nil>
 }
+
+// Three hosts start the same nightly job a moment apart. The first has finished before the second begins.
+func ExamplePolicy_hold() {
+	ctx, store := context.Background(), memstore.New(memstore.Options{})
+	defer store.Close()
+	report := func(context.Context) error {
+		fmt.Println("the report is sent")
+		return nil
+	}
+
+	host := func(locker *lock.Locker) error {
+		nightly := locker.With(lock.Policy{Wait: idem.NoWait, Hold: 10 * time.Minute})
+		err := nightly.Do(ctx, "nightly-report", report)
+		if errors.Is(err, idem.ErrLockBusy) {
+			return nil // another host has run it, or is running it
+		}
+		return err
+	}
+	for range 3 {
+		locker, _ := lock.New(store, lock.Options{})
+		fmt.Println(host(locker), locker.Shutdown(ctx))
+	}
+	// Output:
+	// the report is sent
+	// <nil> <nil>
+	// <nil> <nil>
+	// <nil> <nil>
+}

@@ -40,7 +40,8 @@ func TestCancelAtTheGrantOrUnlockRightAfterItLeavesNothing(t *testing.T) {
 			w.wantFree(true)
 		}
 		calls := w.a.calls.Load()
-		if time.Sleep(time.Hour); w.a.calls.Load() != calls {
+		time.Sleep(time.Hour)
+		if w.a.calls.Load() != calls {
 			w.Error("a renewal lives on")
 		}
 	})
@@ -71,7 +72,8 @@ func TestHolderThatIsCutOffIsToldAndCanLockAgain(t *testing.T) {
 			again := w.take(w.a)
 			time.Sleep(time.Minute)
 			w.wantFree(false)
-			if w.want(errors.Join(again.Context().Err(), again.Unlock()), nil); again.Token() <= held.Token() || !w.a.logs.Has("a lock was lost") {
+			w.want(errors.Join(again.Context().Err(), again.Unlock()), nil)
+			if again.Token() <= held.Token() || !w.a.logs.Has("a lock was lost") {
 				w.Error("the token did not rise, or the loss was not logged")
 			}
 		})
@@ -114,13 +116,15 @@ func TestStoreThatForgetsIsFoundOut(t *testing.T) {
 		"renewal": func(held *lock.Lock) error { time.Sleep(11 * time.Second); return context.Cause(held.Context()) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			inWorld(t, lock.Policy{}, func(w *world) {
-				held, empty := w.take(w.a), lockqueue.NewMemory()
-				w.a.set(func(ctx context.Context, change lock.Change, _ func() (lock.Outcome, error)) (lock.Outcome, error) {
-					return empty.ChangeLock(ctx, change)
+			for _, policy := range []lock.Policy{{}, {Hold: time.Hour}} {
+				inWorld(t, policy, func(w *world) {
+					held, empty := w.take(w.a), lockqueue.NewMemory()
+					w.a.set(func(ctx context.Context, change lock.Change, _ func() (lock.Outcome, error)) (lock.Outcome, error) {
+						return empty.ChangeLock(ctx, change)
+					})
+					w.want(find(held), lock.ErrLost)
 				})
-				w.want(find(held), lock.ErrLost)
-			})
+			}
 		})
 	}
 }
@@ -148,7 +152,9 @@ func TestLostRepliesAreHarmless(t *testing.T) {
 	inWorld(t, lock.Policy{}, func(w *world) {
 		var calls atomic.Int64
 		w.a.set(func(_ context.Context, _ lock.Change, deliver func() (lock.Outcome, error)) (lock.Outcome, error) {
-			if outcome, err := deliver(); calls.Add(1)%2 == 0 {
+			outcome, err := deliver()
+			call := calls.Add(1)
+			if call%2 == 0 {
 				return outcome, err
 			}
 			return lock.Outcome{}, errCut

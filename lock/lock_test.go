@@ -15,13 +15,7 @@ import (
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/testkit"
 	"github.com/idem/idem/lock"
-	"github.com/idem/idem/lock/locktest"
 )
-
-func TestSuiteOnMemory(t *testing.T) {
-	store := testkit.MemoryStore(t)
-	locktest.Run(t, store, store)
-}
 
 func TestTryAndWaitHaveTheirLimits(t *testing.T) {
 	inWorld(t, lock.Policy{}, func(w *world) {
@@ -50,7 +44,7 @@ func TestBadInputIsRefused(t *testing.T) {
 		for _, name := range []string{"", " \t\n"} {
 			w.want(failureOf(w.a.Lock(w.Context(), name)), idem.ErrKeyMissing)
 		}
-		for _, policy := range []lock.Policy{{Lease: time.Millisecond}, {Lease: -time.Second}, {Lease: idem.Forever}, {Wait: -time.Second}, {Grace: -1}, {Grace: idem.Forever}} {
+		for _, policy := range []lock.Policy{{Lease: time.Millisecond}, {Lease: -time.Second}, {Lease: idem.Forever}, {Wait: -time.Second}, {Grace: -1}, {Grace: idem.Forever}, {Hold: -1}, {Hold: idem.Forever}} {
 			if failureOf(lock.New(w.backend, lock.Options{Policy: policy})) == nil || failureOf(w.a.With(policy).Lock(w.Context(), "tea")) == nil {
 				w.Errorf("%+v was taken", policy)
 			}
@@ -95,7 +89,8 @@ func TestWaitersOfAllProcessesAreServedInOrder(t *testing.T) {
 			}
 			start := time.Now()
 			w.want(first.Unlock(), nil)
-			if w.callers.Wait(); len(served) != 300 || !slices.IsSorted(served) {
+			w.callers.Wait()
+			if len(served) != 300 || !slices.IsSorted(served) {
 				w.Fatalf("served in the order %v", served)
 			} else if !deaf {
 				w.wantSince(start, 0, 0) // nobody needed to poll
@@ -110,7 +105,8 @@ func TestManyWaitersCostTheBackEndNoMoreThanOne(t *testing.T) {
 		for range 5000 {
 			w.callers.Go(func() { w.want(failureOf(w.b.Lock(w.Context(), "tea")), idem.ErrLockBusy) })
 		}
-		if time.Sleep(900 * time.Millisecond); w.b.calls.Load() > 50 {
+		time.Sleep(900 * time.Millisecond)
+		if w.b.calls.Load() > 50 {
 			w.Errorf("%d calls", w.b.calls.Load())
 		}
 		w.callers.Wait()
@@ -132,7 +128,8 @@ func TestWaiterOutlastsSeveralLeasesAndGetsAWholeOne(t *testing.T) {
 			time.Sleep(99 * time.Millisecond)
 			w.wantFree(false)
 			time.Sleep(time.Millisecond)
-			if w.wantFree(true); second.Token() <= first.Token() {
+			w.wantFree(true)
+			if second.Token() <= first.Token() {
 				w.Error("the token did not rise")
 			}
 		})
@@ -170,13 +167,15 @@ func TestReentryKeepsTheTokenAndTheLockUntilTheLastUnlock(t *testing.T) {
 		w.want(failureOf(w.b.Lock(outer.Context(), "tea")), idem.ErrLockBusy)
 		w.want(errors.Join(other.Unlock(), outer.Unlock(), outer.Unlock()), nil)
 		time.Sleep(time.Hour)
-		if w.wantFree(false); outer.Held() || !inner.Held() || outer.Context().Err() == nil || inner.Context().Err() != nil {
+		w.wantFree(false)
+		if outer.Held() || !inner.Held() || outer.Context().Err() == nil || inner.Context().Err() != nil {
 			w.Error("the two entries do not end by themselves")
 		}
 		w.want(inner.Unlock(), nil)
 		// A context that has outlived its lock does not re-enter.
 		again := testkit.Must(w.a.Lock(detached, "tea"))
-		if w.want(again.Unlock(), nil); again.Token() <= outer.Token() {
+		w.want(again.Unlock(), nil)
+		if again.Token() <= outer.Token() {
 			w.Error("the token did not rise")
 		}
 	})
@@ -229,6 +228,64 @@ func TestGraceDelaysOnlyALockThatWasNotUnlocked(t *testing.T) {
 			w.wantSince(lastRenewal, 63*time.Second, 63100*time.Millisecond)
 			w.a.set(nil)
 		}
+	})
+}
+
+func TestHoldKeepsTheLockUntilItsEndAndNoLonger(t *testing.T) {
+	for _, test := range []struct{ hold, work, free time.Duration }{
+		{hold: 5 * time.Second, work: time.Second, free: 5 * time.Second}, // shorter than the lease
+		{hold: time.Minute, work: 55 * time.Second, free: time.Minute},    // a renewal reaches past it
+		{hold: 5 * time.Minute, work: 0, free: 5 * time.Minute},
+		{hold: time.Second, work: time.Minute, free: time.Minute},
+	} {
+		for _, sameProcess := range []bool{true, false} {
+			inWorld(t, lock.Policy{Wait: time.Hour}, func(w *world) {
+				start := time.Now()
+				held := testkit.Must(w.a.With(lock.Policy{Hold: test.hold}).Lock(w.Context(), "tea"))
+				w.callers.Go(func() {
+					w.want(w.take(map[bool]*process{true: w.a, false: w.b}[sameProcess]).Unlock(), nil)
+					w.wantSince(start, test.free, test.free+100*time.Millisecond)
+				})
+				time.Sleep(test.work)
+				w.want(held.Unlock(), nil)
+				w.wantSince(start, test.work, test.work)
+				w.want(held.Context().Err(), context.Canceled)
+			})
+		}
+	}
+}
+
+func TestHoldNeedsNeitherItsProcessNorALaterCall(t *testing.T) {
+	for name, end := range map[string]func(*world, *lock.Lock){
+		"shutdown": func(w *world, held *lock.Lock) { w.want(errors.Join(held.Unlock(), w.a.Shutdown(w.Context())), nil) },
+		"outage":   func(w *world, held *lock.Lock) { w.a.set(down); w.want(held.Unlock(), nil) },
+		"death":    func(w *world, _ *lock.Lock) { w.a.set(down) },
+		"abandon":  func(_ *world, held *lock.Lock) { held.Abandon() },
+	} {
+		t.Run(name, func(t *testing.T) {
+			inWorld(t, lock.Policy{Hold: time.Hour}, func(w *world) {
+				start := time.Now()
+				end(w, w.take(w.a))
+				w.wantSince(start, 0, time.Second)
+				time.Sleep(time.Until(start.Add(time.Hour - time.Millisecond)))
+				w.wantFree(false)
+				time.Sleep(2 * time.Millisecond)
+				w.wantFree(true)
+			})
+		})
+	}
+}
+
+func TestHoldDoesNotKeepALockThatItsCallerNeverGot(t *testing.T) {
+	inWorld(t, lock.Policy{Hold: time.Hour}, func(w *world) {
+		ctx, cancel := context.WithCancel(w.Context())
+		w.a.set(func(_ context.Context, _ lock.Change, deliver func() (lock.Outcome, error)) (lock.Outcome, error) {
+			defer cancel()
+			return deliver()
+		})
+		w.want(failureOf(w.a.Lock(ctx, "tea")), context.Canceled)
+		synctest.Wait()
+		w.wantFree(true)
 	})
 }
 

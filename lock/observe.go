@@ -2,27 +2,29 @@ package lock
 
 import "time"
 
-// Observer is told what a locker does, as package idemprom is. Either function may be nil.
+// Observer is told what a locker does. Package idemprom makes its metrics from one. Either function may be nil.
 // They are called concurrently, and must be quick.
 type Observer struct {
-	// Waited is told how long a caller waited for its turn, and why it got no lock, or nil. Re-entry is no wait.
+	// Waited is told how long a caller waited, and why it got no lock, or nil if it got one. It is not called for a re-entry.
 	Waited func(took time.Duration, err error)
 	// Lost is told of a lock that was not held to the end.
 	Lost func()
 
-	earlier *Observer
+	earlier *Observer // the observers form a list
 }
 
 // Observe adds an observer, also to the lockers that share this one's locks through [Locker.With].
 func (l *Locker) Observe(observer Observer) {
 	for {
-		if observer.earlier = l.observers.Load(); l.observers.CompareAndSwap(observer.earlier, &observer) {
+		observer.earlier = l.observers.Load()
+		added := l.observers.CompareAndSwap(observer.earlier, &observer)
+		if added {
 			return
 		}
 	}
 }
 
-func (o *Observer) tellOfWait(took time.Duration, err error) {
+func (o *Observer) reportWait(took time.Duration, err error) {
 	for ; o != nil; o = o.earlier {
 		if o.Waited != nil {
 			o.Waited(took, err)

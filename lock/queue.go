@@ -7,170 +7,183 @@ import (
 	"time"
 )
 
-// shard guards its lines and their tickets.
+// shard holds some of a locker's queues. Its mutex guards those queues and their attempts.
 type shard struct {
-	mu    sync.Mutex
-	lines map[ID]*line
+	mu     sync.Mutex
+	queues map[ID]*queue
 }
 
-// line is this process's queue for one lock. Only the ticket at its front is in the back end's
-// queue, where the time that it has waited gives it its place. So the back end sees one caller for each
-// process, however many wait, and all are still served in order. A line ends when it is empty.
-type line struct {
+// queue is this process's queue for one lock. It is removed when it has no holder and no waiter.
+//
+// Only the first waiter is also in the back end's queue, where its time of arrival gives it its place. So the
+// back end sees one waiter for each process, however many there are, and all of them are still served in order.
+type queue struct {
 	core  *core
 	shard *shard
 	id    ID
 
-	waiters list.List // of *ticket
-	overdue []*ticket // waiters whose time is up, and who leave with the back end's next answer
-	holder  *ticket
-	asking  *ticket // the front, once it has asked
-	refused bool    // the back end has turned it down, and is not being asked again right now
+	waiters list.List  // of *attempt
+	overdue []*attempt // waiters whose time is up; they are refused at the back end's next answer, unless it grants the lock to them
+	holder  *attempt
+	asking  *attempt // the waiter for which the back end was last asked
+	refused bool     // the back end has refused that waiter, and is not being asked again right now
 
-	// parked is set while nobody drives the line, and calls a driver for the holder's first renewal.
-	parked *time.Timer
-	poke   chan struct{} // made by the first driver that sleeps
-	driver
+	// idle is set while the queue has no runner. It starts one when the holder's first renewal is due.
+	idle   *time.Timer
+	wakeup chan struct{} // ends the runner's sleep; made by the first runner that sleeps
+	runner
 }
 
-// ticket is one caller's attempt, from its arrival to the end of its hold.
-type ticket struct {
-	line   *line
-	name   string
-	owner  Owner
-	policy Policy
-	since  time.Time
-	nested bool // its caller holds another lock
+// attempt is one call of Locker.Lock, from its arrival until it is refused or its grant ends.
+type attempt struct {
+	queue   *queue
+	name    string
+	owner   Owner
+	policy  Policy
+	arrived time.Time
+	nested  bool // its caller holds another lock, so a shutdown lets it go on
 
-	place    *list.Element // nil once it is answered or has left
-	answered chan struct{} // made if it has to wait
+	element  *list.Element // in the queue's waiters; nil once the attempt has its answer
+	answered chan struct{} // closed when the attempt has its answer; made only if the caller has to wait
 	refusal  error
 
-	hold
+	grant
 }
 
-// join reports whether the line is new, and so the caller's to drive.
-func (c *core) join(id ID, t *ticket) (first bool, _ error) {
+func (a *attempt) isWaiting() bool { return a.element != nil }
+
+// enqueue adds an attempt to its lock's queue. If the queue is new, the caller becomes its runner.
+func (c *core) enqueue(id ID, a *attempt) (isRunner bool, _ error) {
 	s := &c.shards[int(id[0])%len(c.shards)]
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	ln := s.lines[id]
+	q, noWait := s.queues[id], a.policy.Wait < 0
 	switch {
-	case c.closing.Load() && !t.nested:
+	case c.closing.Load() && !a.nested:
 		return false, errShuttingDown()
-	case ln == nil:
-		if s.lines == nil {
-			s.lines = map[ID]*line{}
+	case q == nil:
+		if s.queues == nil {
+			s.queues = map[ID]*queue{}
 		}
-		ln, first = &line{core: c, shard: s, id: id}, true
-		s.lines[id] = ln
-		c.serving.Add(1)
-	case t.policy.Wait < 0 && ln.isTaken():
+		q, isRunner = &queue{core: c, shard: s, id: id}, true
+		s.queues[id] = q
+		c.openQueues.Add(1)
+	case noWait && q.isKnownBusy():
 		return false, errBusy()
 	}
-	if t.line, t.place = ln, ln.waiters.PushBack(t); t.policy.Wait < 0 {
-		ln.overdue = append(ln.overdue, t)
+	a.queue = q
+	a.element = q.waiters.PushBack(a)
+	if noWait {
+		q.overdue = append(q.overdue, a)
 	}
-	return first, nil
+	return isRunner, nil
 }
 
-// isTaken reports whether a caller can be told so without asking the back end, which may be down.
-func (ln *line) isTaken() bool {
-	return ln.holder != nil && ln.holder.live() || ln.refused && ln.asking.place != nil
+// isKnownBusy reports whether the lock is known to be taken. If it is not, only the back end
+// can say whether a waiter is refused because the lock is busy or because the back end is down.
+func (q *queue) isKnownBusy() bool {
+	heldHere := q.holder != nil && q.holder.ended == nil && q.holder.left() > 0
+	return heldHere || q.refused && q.asking.isWaiting()
 }
 
-// await returns once the ticket has its answer, which is a refusal if ctx ends first.
-func (t *ticket) await(ctx context.Context) {
-	t.line.shard.mu.Lock()
-	if t.place != nil {
-		t.answered = make(chan struct{})
+// await returns once the attempt has its answer, which is a refusal if ctx ends first.
+func (a *attempt) await(ctx context.Context) {
+	a.queue.shard.mu.Lock()
+	if a.isWaiting() {
+		a.answered = make(chan struct{})
 	}
-	t.line.shard.mu.Unlock()
-	if t.answered == nil {
+	a.queue.shard.mu.Unlock()
+	if a.answered == nil {
 		return
 	}
 	var timeUp <-chan time.Time
-	if t.policy.Wait > 0 {
-		timer := time.NewTimer(t.policy.Wait - time.Since(t.since))
+	if a.policy.Wait > 0 {
+		timer := time.NewTimer(a.policy.Wait - time.Since(a.arrived))
 		defer timer.Stop()
 		timeUp = timer.C
 	}
 	for {
 		select {
-		case <-t.answered:
+		case <-a.answered:
 			return
 		case <-timeUp:
-			t.expire()
+			a.timeOut()
 		case <-ctx.Done():
-			t.cancel(ctx.Err())
+			a.cancel(ctx.Err())
 			return
 		}
 	}
 }
 
-func (t *ticket) expire() {
-	ln := t.line
-	ln.shard.mu.Lock()
-	defer ln.shard.mu.Unlock()
-	if ln.isTaken() {
-		ln.refuse(t, errBusy())
+// timeOut refuses an attempt that has waited as long as it may: at once, or at the back end's next answer.
+func (a *attempt) timeOut() {
+	q := a.queue
+	q.shard.mu.Lock()
+	defer q.shard.mu.Unlock()
+	if q.isKnownBusy() {
+		q.refuse(a, errBusy())
 	} else {
-		ln.overdue = append(ln.overdue, t)
+		q.overdue = append(q.overdue, a)
 	}
 }
 
-func (t *ticket) cancel(cause error) {
-	t.line.shard.mu.Lock()
-	defer t.line.shard.mu.Unlock()
-	t.line.refuse(t, cause)
+func (a *attempt) cancel(cause error) {
+	a.queue.shard.mu.Lock()
+	defer a.queue.shard.mu.Unlock()
+	a.queue.refuse(a, cause)
 }
 
-// refuse does nothing to a ticket that has its answer.
-func (ln *line) refuse(t *ticket, refusal error) {
-	if t.place == nil {
+// refuse answers a waiter with an error. It does nothing to an attempt that has its answer already.
+func (q *queue) refuse(a *attempt, refusal error) {
+	if !a.isWaiting() {
 		return
 	}
-	if t.refusal = refusal; t == ln.asking {
-		signal(ln.poke)
+	a.refusal = refusal
+	if a == q.asking {
+		signal(q.wakeup) // the runner must take it out of the back end's queue
 	}
-	ln.answer(t)
-	ln.core.leave()
+	q.answer(a)
+	q.core.leave()
 }
 
-func (ln *line) answer(t *ticket) {
-	ln.waiters.Remove(t.place)
-	if t.place = nil; t.answered != nil {
-		close(t.answered)
+// answer takes a waiter out of the queue and wakes its caller.
+func (q *queue) answer(a *attempt) {
+	q.waiters.Remove(a.element)
+	a.element = nil
+	if a.answered != nil {
+		close(a.answered)
 	}
 }
 
-func everyone(*ticket) bool { return true }
+func everyone(*attempt) bool { return true }
 
-func (ln *line) dismiss(refusal error, chosen func(*ticket) bool) {
-	for place := ln.waiters.Front(); place != nil; {
-		t, _ := place.Value.(*ticket)
-		if place = place.Next(); chosen(t) {
-			ln.refuse(t, refusal)
+// refuseWaiters refuses the waiters for which chosen is true.
+func (q *queue) refuseWaiters(refusal error, chosen func(*attempt) bool) {
+	for element := q.waiters.Front(); element != nil; {
+		a, _ := element.Value.(*attempt)
+		element = element.Next() // before refuse removes this one
+		if chosen(a) {
+			q.refuse(a, refusal)
 		}
 	}
 }
 
-func (ln *line) dismissOverdue() {
-	for _, t := range ln.overdue {
-		if t.place != nil {
-			ln.refuse(t, errBusy())
+func (q *queue) refuseOverdue() {
+	for _, a := range q.overdue {
+		if a.isWaiting() {
+			q.refuse(a, errBusy())
 		}
 	}
-	ln.overdue = nil
+	q.overdue = nil
 }
 
-// eachLine calls visit under the lock that guards the line.
-func (c *core) eachLine(visit func(*line)) {
+// eachQueue calls do for every queue, while holding the mutex that guards that queue.
+func (c *core) eachQueue(do func(*queue)) {
 	for i := range c.shards {
 		s := &c.shards[i]
 		s.mu.Lock()
-		for _, ln := range s.lines {
-			visit(ln)
+		for _, q := range s.queues {
+			do(q)
 		}
 		s.mu.Unlock()
 	}

@@ -34,12 +34,14 @@ func Run(t *testing.T, a, b lock.Backend) {
 		{"a release wakes the next waiter", wakes},
 		{"similar ids are different locks", distinct},
 		{"lockers on both handles take turns", lockers},
+		{"a lock stays taken until its hold ends, and no longer", hold},
+		{"a lock that is not unlocked stays taken through its grace", grace},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(&suite{T: t, a: a, b: b, id: lock.ID(newOwner())}) })
 	}
 }
 
-// No test waits for long, and every test that needs it waits for brief.
+// A long lease outlasts every test. A brief one is for the tests that wait for a lease to run out.
 const (
 	long  = time.Hour
 	brief = 20 * time.Millisecond
@@ -57,7 +59,7 @@ func newOwner() (owner lock.Owner) {
 	return owner
 }
 
-// change takes turns between the handles, and checks that tokens rise.
+// change sends a change through each of the two handles in turn, and checks that tokens rise.
 func (s *suite) change(change lock.Change) lock.Outcome {
 	s.Helper()
 	s.a, s.b, change.ID = s.b, s.a, s.id
@@ -98,7 +100,7 @@ func (s *suite) want(ok bool, what string) {
 	}
 }
 
-// eventually has a limit only to end a test that has failed.
+// eventually waits until condition is true. Its time limit is only there to end a test that has failed.
 func (s *suite) eventually(what string, condition func() bool) {
 	s.Helper()
 	for end := time.Now().Add(time.Minute); !condition(); time.Sleep(brief / 4) {
@@ -149,7 +151,8 @@ func lapse(s *suite) {
 func renewal(s *suite) {
 	for _, extend := range []func(lock.Owner, time.Duration) bool{s.renew, s.try} {
 		holder, lease := newOwner(), 5*brief
-		for s.want(s.try(holder, lease), "a free lock is granted"); !extend(holder, long); {
+		s.want(s.try(holder, lease), "a free lock is granted")
+		for !extend(holder, long) {
 			holder, lease = newOwner(), 2*lease // this machine is slow
 			s.want(s.try(holder, lease), "a lapsed lock is free")
 		}
@@ -207,7 +210,8 @@ func waitersStay(s *suite) {
 	s.release(waiter)
 }
 
-// Messages may be lost, so it tries until one arrives. A store without any need only wake the waiters of the same handle.
+// wakes repeats a release until a notification arrives, since notifications may be lost. It uses one
+// handle, because a store without notifications only has to wake the waiters of its own process.
 func wakes(s *suite) {
 	var woken atomic.Pointer[lock.Owner]
 	s.b = s.a
@@ -240,19 +244,69 @@ func distinct(s *suite) {
 	all.Wait()
 }
 
+// locker returns a locker in the test's own namespace.
+func (s *suite) locker(backend lock.Backend, policy lock.Policy) *lock.Locker {
+	s.Helper()
+	locker, err := lock.New(backend, lock.Options{Namespace: string(s.id[:]), Policy: policy})
+	s.want(err == nil, "the options are valid")
+	s.Cleanup(func() {
+		ctx, cancel := context.WithTimeout(context.WithoutCancel(s.Context()), time.Minute)
+		defer cancel()
+		s.want(locker.Shutdown(ctx) == nil, "the locker stops")
+	})
+	return locker
+}
+
+func (s *suite) take(locker *lock.Locker, name string) *lock.Lock {
+	s.Helper()
+	held, err := locker.Lock(s.Context(), name)
+	if err != nil {
+		s.Fatal(err)
+	}
+	return held
+}
+
+func (s *suite) isBusy(locker *lock.Locker, name string) bool {
+	err := locker.With(lock.Policy{Wait: idem.NoWait}).Do(s.Context(), name, func(context.Context) error { return nil })
+	return errors.Is(err, idem.ErrLockBusy)
+}
+
+func hold(s *suite) {
+	holder, other := s.locker(s.a, lock.Policy{Lease: long}), s.locker(s.b, lock.Policy{Wait: time.Minute})
+	s.want(s.take(holder.With(lock.Policy{Hold: long}), "long").Unlock() == nil, "the lock was held")
+	s.want(s.isBusy(other, "long") && s.isBusy(holder, "long"), "the lock is still taken")
+
+	s.want(s.take(holder.With(lock.Policy{Hold: 10 * brief}), "brief").Unlock() == nil, "the lock was held")
+	s.want(s.take(other, "brief").Unlock() == nil, "the lock is free long before its lease ends")
+}
+
+func grace(s *suite) {
+	// The lease is as short as this machine allows: a grant is refused if it takes half of the lease to arrive.
+	holder, lease := s.locker(s.a, lock.Policy{Grace: long}), 5*brief
+	held, err := holder.With(lock.Policy{Lease: lease}).Lock(s.Context(), "tea")
+	for err != nil {
+		s.want(lease < 10*time.Second, "a free lock is granted")
+		lease *= 2
+		held, err = holder.With(lock.Policy{Lease: lease}).Lock(s.Context(), "tea")
+	}
+	held.Abandon()
+	s.outlast(2 * lease)
+	s.want(s.isBusy(s.locker(s.b, lock.Policy{}), "tea"), "the lock has outlived its lease")
+}
+
 func lockers(s *suite) {
 	const callers, turns, names = 8, 10, 2
 	var inside, tokens [names]atomic.Int64
 	var all sync.WaitGroup
 	for _, backend := range []lock.Backend{s.a, s.b} {
-		locker, err := lock.New(backend, lock.Options{Namespace: string(s.id[:]), Policy: lock.Policy{Wait: idem.Forever}})
-		s.want(err == nil, "the options are valid")
-		defer func() { s.want(locker.Shutdown(s.Context()) == nil, "the locker stops") }()
+		locker := s.locker(backend, lock.Policy{Wait: idem.Forever})
 		for caller := range callers {
 			n := caller % names
 			work := func(ctx context.Context) error {
 				defer inside[n].Add(-1)
-				if inside[n].Add(1) != 1 || tokens[n].Swap(lock.Token(ctx)) >= lock.Token(ctx) {
+				holders := inside[n].Add(1)
+				previous := tokens[n].Swap(lock.Token(ctx))
+				if holders != 1 || previous >= lock.Token(ctx) {
 					return errors.New("two holders, or a token out of order")
 				}
 				time.Sleep(time.Millisecond)
