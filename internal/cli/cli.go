@@ -45,7 +45,7 @@ func Run(ctx context.Context, process Process) int {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
-	root.AddCommand(demoCommand(), serveCommand(process), configCommand(process), keysCommand(process), checkCommand(process), lockCommand(process), migrateCommand(process), keygenCommand(process), versionCommand(), guardianCommand(process))
+	root.AddCommand(demoCommand(), serveCommand(process), configCommand(process), keysCommand(process), checkCommand(process), lockCommand(process), migrateCommand(process), keygenCommand(process), versionCommand(), guardianCommand())
 	root.Version = version()
 	root.SetVersionTemplate("idem {{.Version}}\n")
 	root.SetArgs(append([]string{}, process.Args...)) // nil would mean os.Args

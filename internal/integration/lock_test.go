@@ -75,6 +75,8 @@ func TestLockRefusesAndRunsNothing(t *testing.T) {
 		{2, "job -- touch ran", "no store is set"},
 		{2, "job --store sqlite:locks.db --lease 1ms -- touch ran", "from 100ms"},
 		{2, "job --store sqlite:locks.db --wait soon -- touch ran", "not a duration"},
+		{2, "job --store sqlite:locks.db --hold soon -- touch ran", "not a duration"},
+		{2, "job --store sqlite:locks.db --hold 400d -- touch ran", "to a year"},
 		{1, "job --store " + down + " -- touch ran", "connection refused"},
 		{127, "job --store sqlite:locks.db -- ./missing", "no such file"},
 		{126, "job --store sqlite:locks.db -- ./locks.db", "permission denied"},
@@ -191,6 +193,26 @@ func TestCommandGetsTheTerminalAndCtrlCEndsTheScript(t *testing.T) {
 			t.Errorf("the script went on: %s", &screen)
 		}
 		startJob(t, dir, "true", "--wait=10s").wantStatus(0)
+	}
+}
+
+func TestHoldOutlastsTheCommandAndIdemItself(t *testing.T) {
+	for script, status := range map[string]int{"exit 0": 0, "exit 3": 3} {
+		dir := t.TempDir()
+		startJob(t, dir, script, "--hold=1d").wantStatus(status)
+		startJob(t, dir, "true").wantStatus(75)
+	}
+	dir := t.TempDir()
+	startJob(t, dir, "true", "--hold=300ms", "--lease=1h").wantStatus(0)
+	startJob(t, dir, "true", "--hold=0", "--wait=1m").wantStatus(0)
+	startJob(t, dir, "true").wantStatus(0)
+}
+
+func TestCommandInheritsExtraDescriptorsAndIgnoredSignals(t *testing.T) {
+	dir := t.TempDir()
+	script := `trap "" HUP; "$0" lock job --store sqlite:locks.db -- sh -c 'kill -HUP $$; echo three >&3; echo four >&4' 3>&1 4>&1`
+	if printed := output(t, command(t.Context(), dir, "sh", "-c", script, filepath.Join(bin, "idem"))); printed != "three\nfour\n" {
+		t.Errorf("it printed %q", printed)
 	}
 }
 

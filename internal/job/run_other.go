@@ -3,7 +3,8 @@
 package job
 
 import (
-	"io"
+	"context"
+	"errors"
 	"os"
 	"os/exec"
 	"syscall"
@@ -11,25 +12,21 @@ import (
 
 var forwarded = []os.Signal{os.Interrupt, syscall.SIGTERM}
 
-// group is the command alone. The console signals it by itself.
-type group struct{ cmd *exec.Cmd }
-
-func start(cmd *exec.Cmd, _ Hold) (*group, error) { return &group{cmd}, cmd.Start() }
-
-func (g *group) kill() { _ = g.cmd.Process.Kill() } // it may have ended
-
-func (g *group) wait() syscall.WaitStatus {
-	_ = g.cmd.Wait() // the state says it all
-	how, _ := g.cmd.ProcessState.Sys().(syscall.WaitStatus)
-	return how
+// Run runs the command, and kills it if the lock is lost. It returns the command's exit status, or the reason
+// why it could not be started. No signal is passed on, since the console sends its signals to the command too.
+func Run(cmd *exec.Cmd, _ Signals, lock Lock) (status int, err error) {
+	if err := cmd.Start(); err != nil {
+		return 0, err
+	}
+	stop := context.AfterFunc(lock.Context(), func() { _ = cmd.Process.Kill() }) // it may have ended
+	defer stop()
+	_ = cmd.Wait() // ProcessState has the result
+	state, _ := cmd.ProcessState.Sys().(syscall.WaitStatus)
+	return shellStatus(state), nil
 }
-
-func (*group) forward(os.Signal) bool { return true }
-func (*group) finish(int, bool)       {}
-func (*group) release()               {}
 
 // PassOnInterrupt does nothing on this system.
 func PassOnInterrupt(int) {}
 
 // Guard is not used on this system.
-func Guard(io.Reader) {}
+func Guard(string) error { return errors.ErrUnsupported }

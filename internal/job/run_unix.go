@@ -3,8 +3,9 @@
 package job
 
 import (
-	"errors"
+	"context"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -14,76 +15,118 @@ import (
 
 var forwarded = []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2}
 
-// drainTime is how long the rest of a group has to stop, once its first process has.
+// drainTime is how long the processes that outlive the command get to end, before each step that is taken against them.
 const drainTime = 5 * time.Second
 
-type group struct {
-	cmd      *exec.Cmd
-	id       int
-	hold     Hold
+// job is a command that is running under its guardian.
+type job struct {
 	guardian *guardian
+	signals  Signals
+	stderr   io.Writer
 	terminal terminal
+	stopping bool // a signal has asked the command to stop
 }
 
-func start(cmd *exec.Cmd, hold Hold) (_ *group, err error) {
-	g := &group{cmd: cmd, hold: hold}
-	if g.guardian, err = startGuardian(); err != nil {
-		return nil, fmt.Errorf("start the process that stops the command if this one is killed: %s", err.Error())
+// Run runs the command, passes the signals on to it, and kills its processes if the lock is lost. It returns the
+// command's exit status as a shell would, or the reason why it could not be started.
+//
+// Run returns only when all of the command's processes have ended, so the caller can then free the lock.
+// Those that outlive the command are stopped, with a message on cmd.Stderr.
+func Run(cmd *exec.Cmd, signals Signals, lock Lock) (status int, err error) {
+	if cmd.Err != nil {
+		return 0, cmd.Err
 	}
-	// Suspended, this process could not renew the lock.
-	signal.Ignore(syscall.SIGTSTP)
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	if err := cmd.Start(); err != nil {
-		g.guardian.dismiss()
-		return nil, err
+	signal.Ignore(syscall.SIGTSTP) // if Ctrl-Z suspended this process, it could not renew the lock
+	g, err := startGuardian(cmd)
+	if err != nil {
+		// The cause is not wrapped, or a missing file would be taken for a missing command.
+		return 0, fmt.Errorf("start the process that stops the command if this one is killed: %s", err.Error())
 	}
-	g.id = cmd.Process.Pid
-	g.guardian.watch(g.id, hold)
-	return g, nil
+	j := &job{guardian: g, signals: signals, stderr: cmd.Stderr}
+	defer j.terminal.takeBack()
+	defer g.wait()
+	if err := g.startCommand(cmd, lock); err != nil {
+		return 0, err
+	}
+	stop := context.AfterFunc(lock.Context(), g.killAll)
+	defer stop()
+	status = j.waitForCommand()
+	j.stopLeftovers()
+	return status, nil
 }
 
-// signal reports whether the group still has a process.
-func (g *group) signal(s syscall.Signal) bool { return syscall.Kill(-g.id, s) == nil }
-
-func (g *group) kill() { g.signal(syscall.SIGKILL) }
-
-// forward reports whether the signal asks the command to stop.
-func (g *group) forward(caught os.Signal) (stops bool) {
-	number, _ := caught.(syscall.Signal)
-	g.signal(number)
-	g.signal(syscall.SIGCONT) // or a stopped command would not act on it
-	return number != syscall.SIGUSR1 && number != syscall.SIGUSR2
-}
-
-// wait gives the command the terminal when it stops for want of it, and does not let it be suspended there.
-func (g *group) wait() (how syscall.WaitStatus) {
+// waitForCommand returns the command's exit status. Other processes that it has started may still be running.
+func (j *job) waitForCommand() int {
 	for {
-		_, err := syscall.Wait4(g.id, &how, syscall.WUNTRACED, nil)
-		switch {
-		case errors.Is(err, syscall.EINTR):
-		case err != nil:
-			return 1 << 8 // as for exit status 1
-		case !how.Stopped():
-			return how
-		case g.terminal.lent() || (how.StopSignal() == syscall.SIGTTIN || how.StopSignal() == syscall.SIGTTOU) && g.terminal.lend(g.id):
-			g.signal(syscall.SIGCONT)
+		select {
+		case caught := <-j.signals:
+			j.forward(caught)
+		case state, open := <-j.guardian.states:
+			switch {
+			case !open:
+				fmt.Fprintln(j.stderr, "idem: the process that guards the command was killed, so the command is killed too")
+				return signalStatus(syscall.SIGKILL)
+			case state.Stopped():
+				j.resume(state.StopSignal())
+			default:
+				return shellStatus(state)
+			}
 		}
 	}
 }
 
-// finish takes a failure at the terminal for a signal, since Ctrl-C goes to the command directly there.
-func (g *group) finish(status int, signalled bool) {
-	if !signalled && (status == 0 || !g.terminal.lent()) {
+// forward passes a signal on. One that asks the command to stop goes to all of its processes. SIGUSR1 and
+// SIGUSR2 go only to its process group, because they would kill the other processes that do not expect them.
+func (j *job) forward(caught os.Signal) {
+	number, _ := caught.(syscall.Signal)
+	processes := j.guardian.processes
+	if number == syscall.SIGUSR1 || number == syscall.SIGUSR2 {
+		processes.signalGroup(number)
+		processes.signalGroup(syscall.SIGCONT) // a stopped process would not act on the signal
 		return
 	}
-	for end := time.Now().Add(drainTime); time.Now().Before(end) && g.hold.Context().Err() == nil && g.signal(0); {
-		time.Sleep(10 * time.Millisecond)
-	}
-	g.kill()
+	j.stopping = true
+	processes.signal(number, syscall.SIGCONT)
 }
 
-func (g *group) release() {
-	g.guardian.dismiss()
-	g.terminal.takeBack()
-	_ = g.cmd.Wait() // it has been reaped, so this only ends its streams
+// resume continues a command that has stopped because it needs the terminal, after giving it the terminal.
+// A command that has the terminal is always continued, since the shell would never learn that it has stopped.
+func (j *job) resume(cause syscall.Signal) {
+	hasTerminal := j.terminal.lent()
+	if !hasTerminal && (cause == syscall.SIGTTIN || cause == syscall.SIGTTOU) {
+		hasTerminal = j.terminal.lend(j.guardian.processes.group)
+	}
+	if hasTerminal {
+		j.guardian.processes.signalGroup(syscall.SIGCONT)
+	}
+}
+
+// stopLeftovers returns once the processes that have outlived the command have ended. It lets them finish for a moment,
+// then sends them SIGTERM unless a signal has already asked them to stop, and at last kills them.
+func (j *job) stopLeftovers() {
+	ended := j.waitForAll(time.After(drainTime))
+	if ended {
+		return
+	}
+	fmt.Fprintln(j.stderr, "idem: stopping what the command has left running, since it must not outlive the lock:", j.guardian.processes)
+	if !j.stopping {
+		j.forward(syscall.SIGTERM)
+		j.waitForAll(time.After(drainTime))
+	}
+	j.guardian.killAll()
+	j.waitForAll(nil)
+}
+
+// waitForAll reports whether the guardian has ended before the timeout. It ends with the last of the command's processes.
+func (j *job) waitForAll(timeout <-chan time.Time) bool {
+	for {
+		select {
+		case caught := <-j.signals:
+			j.forward(caught)
+		case <-j.guardian.states: // no state follows the command's end, so the channel is closed
+			return true
+		case <-timeout:
+			return false
+		}
+	}
 }

@@ -11,17 +11,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// terminal stays with this process, and so with the script around it, until the command needs it.
+// terminal lends the controlling terminal to the command. Until the command needs the terminal,
+// it stays with this process's group, so that Ctrl-C also reaches a script that has started this process.
 type terminal struct{ file *os.File }
 
-// ownTerminal returns nil unless this process is in a terminal's foreground.
+// ownTerminal opens the controlling terminal. It returns nil unless this process is in that terminal's foreground.
 func ownTerminal() *os.File {
 	file, err := os.Open("/dev/tty")
 	if err != nil {
 		return nil
 	}
 	owner, err := unix.IoctlGetInt(int(file.Fd()), unix.TIOCGPGRP)
-	if own, _ := unix.Getpgid(0); err != nil || int32(owner) != int32(own) {
+	own, _ := unix.Getpgid(0)
+	if err != nil || int32(owner) != int32(own) {
 		_ = file.Close() // it was only read
 		return nil
 	}
@@ -30,8 +32,9 @@ func ownTerminal() *os.File {
 
 func (t *terminal) lent() bool { return t.file != nil }
 
+// lend puts a process group in the terminal's foreground, and reports whether that has worked.
 func (t *terminal) lend(group int) bool {
-	signal.Ignore(syscall.SIGTTOU, syscall.SIGTTIN) // which would stop this process from now on
+	signal.Ignore(syscall.SIGTTOU, syscall.SIGTTIN) // they would stop this process once it is in the background
 	t.file = ownTerminal()
 	return t.lent() && unix.IoctlSetPointerInt(int(t.file.Fd()), unix.TIOCSPGRP, group) == nil
 }
@@ -44,15 +47,17 @@ func (t *terminal) takeBack() {
 	}
 }
 
-// PassOnInterrupt ends this process, and the script around it, by Ctrl-C if the status says that that ended the command.
+// PassOnInterrupt sends SIGINT to this process's group if the status says that Ctrl-C has ended the command.
+// A shell script that has started this process then stops too, as it would if it had run the command itself.
 func PassOnInterrupt(status int) {
-	if status != statusOf(syscall.SIGINT) {
+	if status != signalStatus(syscall.SIGINT) {
 		return
 	}
 	if file := ownTerminal(); file != nil {
 		defer file.Close()
-		if signal.Reset(syscall.SIGINT); syscall.Kill(0, syscall.SIGINT) == nil {
-			time.Sleep(time.Second) // it may take a moment to arrive
+		signal.Reset(syscall.SIGINT)
+		if err := syscall.Kill(0, syscall.SIGINT); err == nil {
+			time.Sleep(time.Second) // the signal may take a moment to arrive
 		}
 	}
 }
