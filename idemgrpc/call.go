@@ -32,6 +32,7 @@ type call struct {
 	method  *method
 	message proto.Message
 	request idem.Request
+	sender  sender
 	summer  protosum.Summer
 	result  []byte
 	refusal idem.Code
@@ -48,6 +49,7 @@ func newCall(g *guard, m *method, message proto.Message) *call {
 func (c *call) close() {
 	c.guard.engine.Leave(&c.request, c.refusal)
 	clear(c.request.Credentials)
+	c.sender.forget()
 	c.guard, c.message, c.request = nil, nil, idem.Request{Credentials: c.request.Credentials[:0]}
 	if c.summer.Size()+cap(c.result) <= maxPooledBytes {
 		calls.Put(c)
@@ -58,7 +60,7 @@ func (c *call) close() {
 func (c *call) describe(ctx context.Context, key string, incoming metadata.MD) (err error) {
 	g, r := c.guard, &c.request
 	r.Key, r.Method, r.Path, r.Policy, r.Recover = key, "GRPC", c.method.name, g.options.Policy, g.recover
-	if err := g.binding.identify(ctx, incoming, r); err != nil {
+	if err := c.sender.identify(ctx, &g.binding, incoming, r); err != nil {
 		return err
 	}
 	if r.Fingerprint, err = fingerprint(&c.summer, c.method.name, c.message); err != nil {

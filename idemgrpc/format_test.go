@@ -3,6 +3,7 @@ package idemgrpc_test
 import (
 	"context"
 	"crypto/sha256"
+	"slices"
 	"strings"
 	"testing"
 
@@ -20,10 +21,10 @@ import (
 	"github.com/idem/idem/internal/testkit"
 )
 
-// storedCall is what every release asks of the engine for sendStoredCall.
+// storedCall is what format 2 asks of the engine for sendStoredCall.
 func storedCall() *idem.Request {
 	return &idem.Request{
-		Strategy: "grpc", Key: "k", Fingerprint: sha256.Sum256([]byte("\x0e" + pay)), Credentials: []byte("\x0dauthorization\x01a\x06cookie\x01c"),
+		Strategy: "grpc", Key: "k", Fingerprint: sha256.Sum256([]byte("\x0e" + pay)), Credentials: []byte("\x0dauthorization\x01a\x08cookie:c\x00"),
 	}
 }
 
@@ -70,4 +71,23 @@ func TestAnUnreadableResultIsRefused(t *testing.T) {
 		replayOf(t, result).wantRefusal(codes.Unavailable, idem.ErrStoreUnavailable)
 	}
 	replayOf(t, "\x20\x00\x00\x1bgoogle.protobuf.StringValue\x0a").wantRefusal(codes.FailedPrecondition, idem.ErrResultNotStored)
+}
+
+// format1Store writes each claim as format 1 had it for sendStoredCall.
+type format1Store struct{ idem.Store }
+
+func (s format1Store) Claim(ctx context.Context, claim idem.Claim) (idem.Record, error) {
+	const hashAt, descriptionAt = 1 + 32 + 1, 1 + 32 + 1 + 16 + 1
+	hash := sha256.Sum256(append(claim.ID[:], "\x0dauthorization\x01a\x06cookie\x01c"...))
+	claim.Meta = slices.Concat([]byte{1}, claim.Meta[1:hashAt], hash[:16], claim.Meta[descriptionAt:])
+	return s.Store.Claim(ctx, claim)
+}
+
+func TestARecordOfFormat1ReplaysToItsCaller(t *testing.T) {
+	store := testkit.MemoryStore(t)
+	shopOn(t, testkit.NewInstance(t, format1Store{store}, idem.Options{}), idemgrpc.Options{}, nil).sendStoredCall().wantFresh("run 1")
+	s := shopOn(t, testkit.NewInstance(t, store, idem.Options{}), idemgrpc.Options{}, nil)
+	s.sendStoredCall().wantReplay("run 1")
+	s.invoke(s.Context(), pay, &structpb.Struct{}, keyName, "k", "cookie", "other", "authorization", "a").wantRefusal(codes.FailedPrecondition, idem.ErrCallerMismatch)
+	s.wantRuns(0)
 }

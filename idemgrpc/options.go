@@ -44,8 +44,10 @@ type Options struct {
 	// may retry with a refreshed token. An empty scope is refused. The scope is
 	// stored as it is: do not return a secret.
 	Scope func(context.Context) string
-	// Credentials are what a repeat must share with the first call, unless there is a Scope:
-	// "metadata:NAME" or "tls:client-certificate". Default: [DefaultCredentials].
+	// Credentials names further metadata that a repeat must share with the first call, as "metadata:NAME".
+	// Unless there is a Scope, a repeat must always share the client certificate and all metadata whose name
+	// says credential, tenant or account: see package caller. Cookies count too, except in a call that has
+	// a listed credential while "metadata:cookie" is not listed. Default: [DefaultCredentials].
 	Credentials []string
 	// Labels returns values to keep in the record, for operators. They are stored as they are; see [idem.Conceal].
 	Labels func(ctx context.Context, request proto.Message) []idem.Label
@@ -77,7 +79,7 @@ const (
 	maxResponseLimit = 64 << 20
 )
 
-// DefaultCredentials returns the sources that bind a record to its caller unless others are named.
+// DefaultCredentials returns the list that counts where Options.Credentials is empty.
 func DefaultCredentials() []string {
 	return []string{
 		"metadata:authorization", "metadata:cookie", "metadata:x-api-key", "metadata:api-key", "metadata:x-auth-token", certificateSource,

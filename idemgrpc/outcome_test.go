@@ -73,7 +73,7 @@ func TestAReplayHasTheStatusAndTheHandlersMetadata(t *testing.T) {
 	declined := testkit.Must(status.New(codes.FailedPrecondition, "declined").WithDetails(&errdetails.ErrorInfo{Domain: "bank", Reason: "FUNDS"})).Err()
 	for _, failure := range []error{nil, declined, fmt.Errorf("wrapped: %w", declined), errors.New("not UTF-8: \xff")} {
 		outer := grpc.UnaryInterceptor(func(ctx context.Context, request any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
-			testkit.Check(grpc.SetHeader(ctx, metadata.Pairs("seen", user(ctx))))
+			testkit.Check(grpc.SetHeader(ctx, metadata.Pairs("seen", metadata.ValueFromIncomingContext(ctx, "try")[0])))
 			reply, err := next(ctx, request)
 			if _, typed := reply.(*wrapperspb.StringValue); err == nil && !typed {
 				t.Errorf("an outer interceptor got a %T", reply)
@@ -89,7 +89,7 @@ func TestAReplayHasTheStatusAndTheHandlersMetadata(t *testing.T) {
 			}
 			return nil, failure
 		}, outer)
-		first, second := s.pay("k", "user", "1"), s.pay("k", "user", "2")
+		first, second := s.pay("k", "try", "1"), s.pay("k", "try", "2")
 		for _, a := range []answer{first, second} {
 			if !slices.Equal(a.header["h"], []string{"1", "2"}) || !slices.Equal(a.trailer["t-bin"], []string{"\x00\xff"}) {
 				t.Errorf("the metadata is %v and %v", a.header, a.trailer)

@@ -114,10 +114,10 @@ func TestAKeyedRequestThatCannotBeComparedIsNotRun(t *testing.T) {
 
 func TestOtherCredentialsGetNothing(t *testing.T) {
 	s := newShop(t, idemgrpc.Options{}, nil)
-	for n, name := range []string{"authorization", "cookie", "x-api-key", "api-key", "x-auth-token"} {
+	for n, name := range []string{"authorization", "cookie", "x-api-key", "api-key", "x-auth-token", "x-tenant-id", "stripe-account", "x-shopify-access-token"} {
 		text := "run " + strconv.Itoa(n+1)
 		s.pay(name, name, "secret").wantFresh(text)
-		s.pay(name, name, "secret", "x-trace", "2").wantReplay(text)
+		s.pay(name, name, "secret", "x-trace", "2", "x-auth-timestamp", "2", "cookie", "_ga=2").wantReplay(text)
 		s.pay(name, name, "other").wantRefusal(codes.FailedPrecondition, idem.ErrCallerMismatch)
 		s.pay(name).wantRefusal(codes.FailedPrecondition, idem.ErrCallerMismatch)
 	}
@@ -127,8 +127,9 @@ func TestOtherCredentialsGetNothing(t *testing.T) {
 
 	s = newShop(t, idemgrpc.Options{Credentials: []string{"metadata:X-Session"}}, nil)
 	s.pay("k", "x-session", "a", "authorization", "1").wantFresh("run 1")
-	s.pay("k", "x-session", "a", "authorization", "2").wantReplay("run 1")
-	s.pay("k", "x-session", "b").wantRefusal(codes.FailedPrecondition, idem.ErrCallerMismatch)
+	s.pay("k", "x-session", "a", "authorization", "1", "cookie", "seen=2").wantReplay("run 1")
+	s.pay("k", "x-session", "a", "authorization", "2").wantRefusal(codes.FailedPrecondition, idem.ErrCallerMismatch)
+	s.pay("k", "x-session", "b", "authorization", "1").wantRefusal(codes.FailedPrecondition, idem.ErrCallerMismatch)
 }
 
 func TestAnotherClientCertificateGetsNothing(t *testing.T) {
@@ -142,7 +143,7 @@ func TestAnotherClientCertificateGetsNothing(t *testing.T) {
 		return []tls.Certificate{{Certificate: [][]byte{der}, PrivateKey: private}}
 	}
 	server, first, second := issue(), issue(), issue()
-	s := newShop(t, idemgrpc.Options{}, nil, grpc.Creds(credentials.NewTLS(&tls.Config{Certificates: server, ClientAuth: tls.RequireAnyClientCert})))
+	s := newShop(t, idemgrpc.Options{Credentials: []string{"metadata:x-session"}}, nil, grpc.Creds(credentials.NewTLS(&tls.Config{Certificates: server, ClientAuth: tls.RequireAnyClientCert})))
 	payAs := func(client []tls.Certificate) answer {
 		s.dial(grpc.WithTransportCredentials(credentials.NewTLS(&tls.Config{Certificates: client, RootCAs: roots})))
 		return s.pay("k")

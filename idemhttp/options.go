@@ -39,8 +39,10 @@ type Options struct {
 	// ScopeTrusted says that a client cannot forge ScopeFrom, because something
 	// in front sets it. The scope then replaces the check of Credentials.
 	ScopeTrusted bool
-	// Credentials are the sources that a repeat must share with the first
-	// request, unless the scope is trusted. Default: [DefaultCredentials].
+	// Credentials are further sources that a repeat must share with the first request. Unless the scope is
+	// trusted, a repeat must always share the client certificate and every header whose name says credential,
+	// tenant or account: see package caller. The list narrows only the cookies: with "cookie:sid", a request
+	// that has that cookie is bound to no other. Default: [DefaultCredentials].
 	Credentials []string
 	// JWT says how the token behind a "jwt:" source is verified. A scope of such sources alone is trusted.
 	JWT JWT
@@ -57,7 +59,9 @@ type Options struct {
 	// RejectDuplicates answers a repeat with 409 duplicate. ReplayDuplicates answers it
 	// with a replay. Default: a replay, except under [StrategyDigest].
 	RejectDuplicates, ReplayDuplicates bool
-	// StoreCookies replays Set-Cookie too, as [StrategyToken] always does. Default: only the first caller gets it.
+	// StoreCookies keeps Set-Cookie, as [StrategyToken] always does, and replays it to a repeat that has the first
+	// request's cookies. Under every strategy but [StrategyKey], the repeat must also come as soon as a double
+	// click does. Default: only the first request gets the cookies.
 	StoreCookies bool
 	// InProgressStatus is the status of the in-progress refusal. Default: 409.
 	InProgressStatus int

@@ -185,12 +185,13 @@ func TestRecordIsBoundToTheClientCertificate(t *testing.T) {
 
 func TestCredentialsCanBeNamed(t *testing.T) {
 	credentials := []string{"cookie:session"}
-	for i := range 20 { // more than are found in one pass
+	for i := range 20 {
 		credentials = append(credentials, fmt.Sprint("header:X-", i))
 	}
 	s := newService(t, idemhttp.Options{Credentials: credentials}, created)
 	first := s.post(`Cookie: ga=1; session={"u":"é"}`, "X-19: a").WantFresh(t, 201)
-	s.post(`Cookie: session={"u":"é"}; ga=2`, "X-19: a", "Authorization: new").WantReplayOf(t, first)
+	s.post(`Cookie: session={"u":"é"}; ga=2`, "X-19: a").WantReplayOf(t, first)
+	s.post(`Cookie: session={"u":"é"}`, "X-19: a", "Authorization: new").WantRefusal(t, 409, "caller-mismatch", false)
 	s.post(`Cookie: session={"u":"x"}`, "X-19: a").WantRefusal(t, 409, "caller-mismatch", false)
 	s.post(`Cookie: session={"u":"é"}`, "X-19: b").WantRefusal(t, 409, "caller-mismatch", false)
 }

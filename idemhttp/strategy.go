@@ -23,8 +23,8 @@ const (
 )
 
 // Token returns a guard for forms. Each request must bring a token from [Guard.IssueToken] or
-// [Guard.TokenHandler], which is spent once across all routes. A repeat gets the replay, with
-// its cookies. A 4xx leaves the token unspent, so that a corrected form goes through.
+// [Guard.TokenHandler], which is spent once across all routes. A repeat gets the replay, and only
+// the same browser's double click also gets its cookies. A 4xx leaves the token unspent, so that a corrected form goes through.
 func (g *Guard) Token() *Guard { return g.derive(StrategyToken, func(*Options) {}) }
 
 // Digest returns a guard for clients that cannot be changed. For an hour, a request that is the same

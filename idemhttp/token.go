@@ -22,8 +22,9 @@ type Token struct {
 }
 
 // IssueToken makes a token for the caller of r, to be put into a form as [TokenField]. It is bound
-// to the caller's scope and credentials, other than cookies, as this guard reads them. Nothing is
-// stored. An error is an [*idem.Error], which [Guard.Refuse] can answer with.
+// to the scope of r and to its credential, tenant and account headers, as this guard reads them, and not
+// to its cookies. Nothing is stored.
+// An error is an [*idem.Error], which [Guard.Refuse] can answer with.
 //
 // The page must not be served from a shared cache, or its visitors would share a token.
 func (g *Guard) IssueToken(r *http.Request) (Token, error) { return g.issueToken(nil, r) }

@@ -45,9 +45,10 @@ func TestCorrectedFormRunsWithItsTokenAndADoubleClickReplays(t *testing.T) {
 		var click sync.WaitGroup
 		click.Go(func() { first = s.submit(token, "zip=1", "Cookie: a=2") })
 		synctest.Wait()
-		second := s.submit(token, "zip=1", "Cookie: a=3")
+		second := s.submit(token, "zip=1", "Cookie: a=2; _ga=1")
 		click.Wait()
 		second.WantReplayOf(t, first.WantFresh(t, 303)).WantHeader(t, "Set-Cookie", "cart=").WantHeader(t, "Location", "/thanks")
+		s.submit(token, "zip=1", "Cookie: a=3").WantReplayOf(t, first).WantHeader(t, "Set-Cookie")
 		s.submit(token, "zip=2").WantRefusal(t, 422, "key-reused", false).WantText(t, "other content")
 		s.send("POST", "/other", "idempotent_token="+token+"&zip=1", asForm).WantRefusal(t, 422, "key-reused", false)
 		s.wantRuns(2)

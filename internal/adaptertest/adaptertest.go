@@ -67,6 +67,8 @@ func Run(t *testing.T, framework Framework) {
 		"concurrent duplicates run once":                    duplicates,
 		"keys on one connection keep their own answers":     reusedBuffers,
 		"other requests and callers are refused":            mismatches,
+		"headers and cookies say who the caller is":         callers,
+		"a token's cookies are for one browser":             tokenCookies,
 		"requests that mean the same match":                 meaning,
 		"a large request reaches the handler whole":         largeRequest,
 		"a large response is sent and not run again":        largeResponse,

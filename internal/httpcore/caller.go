@@ -6,15 +6,69 @@ import (
 	"strings"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/caller"
 	"github.com/idem/idem/internal/wire"
 )
 
+// newCallerRule gives the shared rule the headers and cookies among a route's credentials.
+func newCallerRule(keyHeader string, credentials []Source) caller.Rule {
+	rule := caller.Rule{KeyHeader: keyHeader}
+	for _, source := range credentials {
+		switch {
+		case source.isOfferedHeader():
+			rule.Headers = append(rule.Headers, source.name)
+		case source.kind == "cookie":
+			rule.Cookies = append(rule.Cookies, source.name)
+		}
+	}
+	return rule
+}
+
+// boundRoles returns the kinds of header that a repeat must share with the first request.
+func (c *Core) boundRoles() caller.Role {
+	switch {
+	case c.trusted:
+		return caller.Unrelated
+	case c.options.Strategy == Token: // a form's cookies change under it
+		return caller.Account | caller.Credential
+	}
+	return caller.Account | caller.Credential | caller.Cookie
+}
+
+// readCaller sets the scope and the credentials of the engine's request.
 func (x *Exchange) readCaller() (err error) {
 	c, r := x.core, &x.request
-	if r.Scope, err = x.scope(); err == nil && !c.trusted {
-		r.Credentials, err = x.appendCredentials(r.Credentials)
+	if r.Scope, err = x.scope(); err != nil {
+		return err
 	}
-	return err
+	if !c.trusted {
+		if err := x.addOtherCredentials(); err != nil {
+			return err
+		}
+	}
+	r.Credentials = x.headers.caller.Append(r.Credentials, c.boundRoles())
+	if r.Format1Credentials == nil { // an exchange is used again, so this is made once
+		r.Format1Credentials = func() []byte { return x.appendListed(nil) }
+	}
+	return nil
+}
+
+// addOtherCredentials adds to the binding what the adapter has not offered among the headers.
+func (x *Exchange) addOtherCredentials() error {
+	binding := &x.headers.caller
+	binding.AddCertificate(x.req.ClientCertificate())
+	for i := range x.core.credentials {
+		source := &x.core.credentials[i]
+		if source.isOfferedHeader() || source.kind == "cookie" || source.kind == "tls" {
+			continue
+		}
+		values, err := x.values(source)
+		if err != nil {
+			return err
+		}
+		binding.AddListed(source.kind, source.name, values...)
+	}
+	return nil
 }
 
 func (x *Exchange) scope() (string, error) {
@@ -70,23 +124,35 @@ func only(values []string) (value string, ok, several bool) {
 	return value, !several && strings.TrimSpace(value) != "", several
 }
 
-// appendCredentials leaves out absent sources, so that adding one to the list
-// does not lock callers out of their records.
-func (x *Exchange) appendCredentials(dst []byte) (_ []byte, err error) {
-	sources := x.core.credentials
-	for i := range sources {
-		var values []string
-		source := &sources[i]
-		if source.watched > 0 {
-			values = x.headers.get(source.watched)
-		} else if values, err = x.values(source); err != nil {
-			return dst, err
-		}
+// appendListed appends the values of the sources in Options.Credentials, in the order of that list.
+// A record of format 1 is bound to exactly these bytes, and every token is signed over them.
+func (x *Exchange) appendListed(dst []byte) []byte {
+	if x.core.trusted {
+		return dst
+	}
+	for i := range x.core.credentials {
+		source := &x.core.credentials[i]
+		values, _ := x.values(source) // readCaller has refused a request whose source cannot be read
 		for _, value := range values {
 			dst = wire.Append(wire.Append(wire.Append(dst, source.kind), source.name), value)
 		}
 	}
-	return dst, nil
+	return dst
+}
+
+// isSecret reports whether a source's values may be stored and logged only as hashes.
+// That holds for a credential, and not for the id of a tenant or an account.
+func (c *Core) isSecret(source Source) bool {
+	header := source.Name("header")
+	return c.isSecretID(source) || header != c.options.KeyHeader && caller.RoleOf(header) == caller.Credential
+}
+
+// isSecretID reports whether a source is hashed where it is the id of a resource or an event. The hash
+// then names the record, so this set of sources can never grow: stored work would run again.
+func (c *Core) isSecretID(source Source) bool {
+	name := source.String()
+	return source.kind == "cookie" || name == "header:Proxy-Authorization" || name == c.jwtFrom.String() || slices.Contains(DefaultCredentials(), name) ||
+		slices.ContainsFunc(c.credentials, func(credential Source) bool { return credential.String() == name })
 }
 
 func (x *Exchange) labels() (labels []idem.Label) {

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/caller"
 	"github.com/idem/idem/internal/budget"
 	"github.com/idem/idem/internal/cached"
 	"github.com/idem/idem/internal/fingerprint"
@@ -115,7 +116,8 @@ func (s *Shared) keySet(url string) *jwtauth.KeySet {
 type Core struct {
 	*Shared
 	options       Options
-	watched       watchList
+	watched       [watchedCount]string
+	callerRule    caller.Rule
 	scope         []Source
 	credentials   []Source
 	labels        []Source
@@ -162,31 +164,18 @@ func New(shared *Shared, options Options) (*Core, error) {
 	rules, _ := options.fingerprintRules()
 	c.fingerprinter = fingerprint.New(rules)
 
-	c.secretScope, c.secretID = slices.ContainsFunc(c.scope, c.isSecret), slices.ContainsFunc(c.id, c.isSecret)
+	c.secretScope, c.secretID = slices.ContainsFunc(c.scope, c.isSecret), slices.ContainsFunc(c.id, c.isSecretID)
 	c.trusted = options.TrustsScope() && options.Strategy != Webhook // which is bound to no caller anyway
-	if options.Strategy == Token {                                   // a form's cookies change under it
+	c.callerRule = newCallerRule(options.KeyHeader, c.credentials)
+	if options.Strategy == Token { // a form's cookies change under it
 		c.credentials = slices.DeleteFunc(c.credentials, Source.isCookie)
 	}
-	for _, name := range []string{keyLines: options.KeyHeader, contentTypeLines: "Content-Type", contentEncodingLines: contentEncoding} {
-		c.watched.add(name)
-	}
-	for i := range c.credentials {
-		if source := &c.credentials[i]; source.kind == "header" && source.name != "Host" {
-			source.watched = c.watched.add(source.name)
-		}
-	}
+	c.watched = [...]string{keyLines: options.KeyHeader, contentTypeLines: "Content-Type", contentEncodingLines: contentEncoding}
 	_, _ = rand.Read(c.nonce[:]) // never fails
 	if options.Recover != nil {
 		c.recover = c.askHook
 	}
 	return c, c.setUpLock()
-}
-
-// isSecret reports whether a source's values may be stored only as hashes.
-func (c *Core) isSecret(source Source) bool {
-	name := source.String()
-	return source.kind == "cookie" || name == "header:Proxy-Authorization" || name == c.jwtFrom.String() || slices.Contains(DefaultCredentials(), name) ||
-		slices.ContainsFunc(c.credentials, func(credential Source) bool { return credential.String() == name })
 }
 
 func (c *Core) askHook(ctx context.Context, info idem.Info) ([]byte, idem.Verdict, error) {

@@ -42,6 +42,7 @@ type Exchange struct {
 	request idem.Request
 	spool   spool
 	headers Headers
+	browser browser
 	parts   fingerprint.Request
 	tag     requestTag
 	result  []byte // of a replay
@@ -61,7 +62,7 @@ type Exchange struct {
 
 // collectHeaders takes from req the headers that the core watches.
 func (x *Exchange) collectHeaders(core *Core, req Request) {
-	x.headers.list, x.headers.found = &core.watched, 0
+	x.headers.start(core)
 	req.OfferHeaders(&x.headers)
 }
 
@@ -189,11 +190,13 @@ func (x *Exchange) read() (err error) {
 		return err
 	}
 	if c.options.Strategy == Webhook {
+		x.noteBrowser()
 		return x.readDelivery()
 	}
 	if err := x.readCaller(); err != nil {
 		return err
 	}
+	x.noteBrowser()
 	switch c.options.Strategy {
 	case Token:
 		return x.readToken()

@@ -85,15 +85,20 @@ func FuzzStoredResponseRoundTrip(f *testing.F) {
 func FuzzDamagedResponse(f *testing.F) {
 	f.Add(append(new(Core).appendHead(nil, 201, []Field{{"A", []string{"1", "2"}}}, nil), "body"...))
 	f.Add([]byte{resultNotStored, 0, 201})
+	f.Add(append([]byte("\x12\x00\xc9\x00\x00\x00\x0e\x00\x00\x00\x00\x0aSet-Cookie\x02\x01a"), make([]byte, cookieMarkSize)...))
 	f.Fuzz(func(t *testing.T, result []byte) {
 		var stored storedResponse
 		if !stored.decode(result) || stored.notStored {
 			return
 		}
-		if stored.status < 200 || stored.status > 999 || !bytes.Equal(slices.Concat(stored.headers, stored.body, stored.trailers), result[headSize:]) {
+		if stored.status < 200 || stored.status > 999 || !bytes.Equal(slices.Concat(stored.headers, stored.body, stored.trailers, stored.cookieMark), result[headSize:]) {
 			t.Fatalf("got %+v", stored)
 		}
 		header := http.Header{}
+		applyFields(header, withoutCookies(stored.headers), nil)
+		if len(header["Set-Cookie"]) > 0 {
+			t.Fatalf("%q still sets a cookie", header)
+		}
 		applyFields(header, stored.headers, nil)
 		for name, values := range header {
 			for _, text := range append(values, name) {

@@ -1,70 +1,64 @@
 package httpcore
 
-import "math/bits"
+import (
+	"unsafe"
 
-// The headers that every protected request is asked for. The credential headers follow.
+	"github.com/idem/idem/caller"
+)
+
+// The headers that every protected request is asked for.
 const (
 	keyLines = iota
 	contentTypeLines
 	contentEncodingLines
 
-	maxWatched = 16
+	watchedCount
 )
 
-// watchList numbers a few header names, so that an adapter can find them all in
-// one pass. For an API's requests that is cheaper than looking each one up.
-type watchList struct {
-	names    []string
-	byLength [64]uint16 // a bit for each name of that length
-}
-
-// add returns the name's number, or -1 if the list is full.
-func (l *watchList) add(name string) int {
-	if len(l.names) == maxWatched {
-		return -1
-	}
-	l.byLength[len(name)%len(l.byLength)] |= 1 << len(l.names)
-	l.names = append(l.names, name)
-	return len(l.names) - 1
-}
-
-// Headers collects the watched headers of one request.
+// Headers collects, in one pass over a request's headers, those that the core
+// watches and those that say who the caller is. It is used with one of the two kinds of offer.
 type Headers struct {
-	list  *watchList
-	found uint16
-	lines [maxWatched][]string
+	watched *[watchedCount]string
+	found   [watchedCount]bool
+	lines   [watchedCount][]string
+	caller  caller.Binding
 }
 
-// OfferLine is Offer for one line, whose name has any case and whose bytes it does not keep.
-func (h *Headers) OfferLine(name, line []byte) {
-	for alike := h.list.byLength[len(name)%len(h.list.byLength)]; alike != 0; alike &= alike - 1 {
-		if number := bits.TrailingZeros16(alike); h.list.names[number] == string(name) || isNamed(string(name), h.list.names[number]) {
-			h.lines[number] = append(h.own(number), string(line))
-			h.found |= 1 << number
-		}
-	}
-}
-
-// own returns the lines so far, or else room for them. A Headers is used with one of the two kinds of offer.
-func (h *Headers) own(number int) []string {
-	if lines := h.get(number); lines != nil {
-		return lines
-	}
-	return h.lines[number][:0]
+// start empties h for a request to this core.
+func (h *Headers) start(core *Core) {
+	h.watched, h.found = &core.watched, [watchedCount]bool{}
+	h.caller.Start(&core.callerRule)
 }
 
 // Offer takes a header of the request, with its name in canonical form.
 func (h *Headers) Offer(name string, lines []string) {
-	for alike := h.list.byLength[len(name)%len(h.list.byLength)]; alike != 0; alike &= alike - 1 {
-		if number := bits.TrailingZeros16(alike); h.list.names[number] == name {
-			h.lines[number] = lines
-			h.found |= 1 << number
+	for number, watched := range h.watched {
+		if name == watched {
+			h.lines[number], h.found[number] = lines, true
 		}
 	}
+	h.caller.AddHeader(name, lines...)
 }
 
+// OfferLine is Offer for one line, whose name has any case and whose bytes it does not keep.
+func (h *Headers) OfferLine(name, line []byte) {
+	for number, watched := range h.watched {
+		if !isNamed(borrow(name), watched) {
+			continue
+		}
+		if !h.found[number] {
+			h.lines[number] = h.lines[number][:0]
+		}
+		h.lines[number], h.found[number] = append(h.lines[number], string(line)), true
+	}
+	h.caller.AddHeader(borrow(name), borrow(line))
+}
+
+// borrow shows bytes as a string without copying them, to a function that does not keep the string.
+func borrow(text []byte) string { return unsafe.String(unsafe.SliceData(text), len(text)) }
+
 func (h *Headers) get(number int) []string {
-	if h.found&(1<<uint(number)) == 0 {
+	if !h.found[number] {
 		return nil
 	}
 	return h.lines[number]

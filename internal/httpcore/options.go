@@ -46,7 +46,8 @@ type Options struct {
 // maxResponseLimit keeps a stored response within what every store takes in one value.
 const maxResponseLimit = 64 << 20
 
-// DefaultCredentials returns the sources that bind a record to its caller unless others are named.
+// DefaultCredentials returns the list that counts where Options.Credentials is empty. Records
+// of format 1 and tokens are bound to these sources in this order, so the list must not change.
 func DefaultCredentials() []string {
 	return []string{"header:Authorization", "header:Cookie", "header:X-Api-Key", "header:Api-Key", "header:X-Auth-Token", "tls:client-certificate"}
 }

@@ -137,7 +137,7 @@ func (x *Exchange) Settle(trailers []Field, piecemeal bool) error {
 	if x.overflow {
 		result = encodeNotStored(x.status, x.header())
 	} else {
-		x.encoded.data = x.core.appendTrailers(x.encoded.data, trailers)
+		x.encoded.data = x.markCookies(x.core.appendTrailers(x.encoded.data, trailers))
 		result = x.encoded.data
 	}
 	err := x.apply(x.outcome(), result)

@@ -49,6 +49,7 @@ func (x *Exchange) Replay(w http.ResponseWriter) error {
 		}
 		defer x.core.memory.Add(-size)
 	}
+	x.withholdCookies(&stored)
 	x.trace("replayed", stored.status)
 	header := w.Header()
 	values := append(make([]string, 0, min(2+len(stored.headers)/32, 16)), "true")

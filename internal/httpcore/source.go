@@ -19,7 +19,6 @@ type Source struct {
 	element    xmlpath.Path
 	claim      jwtauth.Name
 	decodes    bool // a path value that the router has left encoded
-	watched    int  // its number in the watch list, if positive
 }
 
 // ParseSource reads a source such as "header:X-Account-Id" or "json:order.id".
@@ -73,6 +72,9 @@ func (s Source) Name(kind string) string {
 func (s Source) field() string { return strings.TrimPrefix(s.name, s.kind+".") }
 
 func (s Source) isCookie() bool { return s.kind == "cookie" || s.Name("header") == "Cookie" }
+
+// isOfferedHeader reports whether the source is among the headers that an adapter offers. Servers keep Host apart.
+func (s Source) isOfferedHeader() bool { return s.kind == "header" && s.name != "Host" }
 
 func (s Source) isInBody() bool { return s.kind == "form" || s.kind == "json" || s.kind == "xml" }
 

@@ -15,6 +15,8 @@ import (
 const (
 	resultResponse  = 16
 	resultNotStored = 17
+	// resultWithCookies is a response that ends in the mark of the browser that its cookies are for.
+	resultWithCookies = 18
 
 	// The head has the kind, the status, and the sizes of the headers and the trailers.
 	headerSizeAt  = 3
@@ -74,7 +76,7 @@ func (c *Core) appendHead(dst []byte, status int, fields, outer []Field) []byte 
 }
 
 func (c *Core) stores(name string, connection []string) bool {
-	if isNamed(name, "Set-Cookie") || isNamed(name, "Set-Cookie2") {
+	if isSetCookie(name) {
 		return c.options.StoreCookies
 	}
 	return !isHopByHop(name, connection) && !isNamed(name, "Date") && !isNamed(name, ReleaseHeader) && !strings.HasPrefix(name, http.TrailerPrefix)
@@ -111,6 +113,7 @@ func encodeNotStored(status int, header http.Header) []byte {
 type storedResponse struct {
 	status                  int
 	headers, body, trailers []byte
+	cookieMark              []byte // or nil
 	notStored               bool
 	location                string // if notStored
 }
@@ -124,7 +127,12 @@ func (r *storedResponse) decode(result []byte) bool {
 		r.notStored, r.location = true, string(result[headerSizeAt:])
 		return true
 	}
-	if result[0] != resultResponse || len(result) < headSize || r.status < 200 || r.status > 999 {
+	if end := len(result) - cookieMarkSize; result[0] == resultWithCookies && end > 0 {
+		result, r.cookieMark = result[:end], result[end:]
+	} else if result[0] != resultResponse {
+		return false
+	}
+	if len(result) < headSize || r.status < 200 || r.status > 999 {
 		return false
 	}
 	bodyAt := headSize + int64(binary.BigEndian.Uint32(result[headerSizeAt:]))

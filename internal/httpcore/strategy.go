@@ -113,7 +113,7 @@ func (c *Core) reword(err error) error {
 	case code == idem.ErrCallerMismatch && strategy == Digest:
 		return c.errDuplicate()
 	case code == idem.ErrCallerMismatch:
-		reworded.Detail = "The first request of this kind came with other credentials, and may have succeeded. Look its result up."
+		reworded.Detail = "The first request of this kind came with other credentials or for another account, and may have succeeded. Look its result up."
 	case code == idem.ErrKeyReused && strategy == Token:
 		reworded.Detail = "This form has already been sent with other content. Check what became of that, and load the form afresh to send another."
 	case code == idem.ErrKeyReused:

@@ -3,6 +3,7 @@ package httpcore
 import (
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
 	"crypto/subtle"
 	"encoding/base64"
 	"encoding/binary"
@@ -21,8 +22,13 @@ import (
 // docs/format.md describes. Its parts fill whole groups of base64, which leaves it one spelling.
 const (
 	tokenNonceSize = 18
-	tokenSignedEnd = tokenNonceSize + 8 // and the expiry
-	tokenSize      = tokenSignedEnd + 19
+	tokenSignedEnd = tokenNonceSize + 8  // and the expiry
+	tokenHeadSize  = tokenSignedEnd + 19 // and the signature
+
+	// After its head, a token has a tag for each name that said who the caller was when it was issued.
+	tokenTagSize = 3
+	maxTokenTags = 32
+	maxTokenSize = tokenHeadSize + maxTokenTags*tokenTagSize
 
 	maxTokenLifetime = 365 * 24 * time.Hour
 	// clockMargin is how long a record outlives its token, for instances whose clocks differ.
@@ -53,11 +59,51 @@ func (s *Shared) loadTokenKey() (*mac.Key, error) {
 	return mac.New(record.Result), nil
 }
 
-// sign covers the caller, so a token is good for nobody else.
-func (x *Exchange) sign(key *mac.Key, token *[tokenSize]byte) (signature [tokenSize - tokenSignedEnd]byte) {
+type tokenTag [tokenTagSize]byte
+
+func tagOf(name []byte) tokenTag {
+	sum := sha256.Sum256(name)
+	return tokenTag(sum[:])
+}
+
+func hasTag(token []byte, tag tokenTag) bool {
+	for at := tokenHeadSize; at < len(token); at += tokenTagSize {
+		if tokenTag(token[at:]) == tag {
+			return true
+		}
+	}
+	return false
+}
+
+// appendTags notes in a new token which headers say who its caller is.
+func (x *Exchange) appendTags(token []byte) []byte {
+	for name := range x.headers.caller.All(x.core.boundRoles()) {
+		if tag := tagOf(name); len(token) < maxTokenSize && !hasTag(token, tag) {
+			token = append(token, tag[:]...)
+		}
+	}
+	return token
+}
+
+// sign covers the caller, so a token is good for nobody else. Beyond the listed credentials it covers only the
+// headers that the token has tags for, because a script often posts a form with headers that the page's GET lacked.
+// The tags are signed too, so nobody can cut them off.
+func (x *Exchange) sign(key *mac.Key, token []byte) (signature [tokenHeadSize - tokenSignedEnd]byte) {
 	state := key.Start()
-	state.Scratch = wire.Append(wire.Append(append(state.Scratch, token[:tokenSignedEnd]...), x.request.Scope), x.request.Credentials)
-	state.Write(state.Scratch)
+	state.Scratch = x.appendListed(state.Scratch)
+	listedEnd := len(state.Scratch)
+	text := append(state.Scratch, token[:tokenSignedEnd]...)
+	text = wire.Append(wire.Append(text, x.request.Scope), text[:listedEnd])
+	if tags := token[tokenHeadSize:]; len(tags) > 0 {
+		text = wire.Append(text, tags)
+		for name, value := range x.headers.caller.All(x.core.boundRoles()) {
+			if hasTag(token, tagOf(name)) {
+				text = wire.Append(wire.Append(text, name), value)
+			}
+		}
+	}
+	state.Write(text[listedEnd:])
+	state.Scratch = text
 	sum := state.Finish()
 	copy(signature[:], sum[:])
 	return signature
@@ -81,13 +127,13 @@ func (x *Exchange) IssueToken(core *Core, req Request) (text string, expiry time
 	if err != nil {
 		return "", expiry, err
 	}
-	var token [tokenSize]byte
+	token := x.appendTags(make([]byte, tokenHeadSize, maxTokenSize))
 	_, _ = rand.Read(token[:tokenNonceSize]) // never fails
 	expiry = time.UnixMilli(time.Now().Add(core.options.TokenLifetime).UnixMilli())
 	binary.BigEndian.PutUint64(token[tokenNonceSize:], uint64(expiry.UnixMilli()))
-	signature := x.sign(key, &token)
+	signature := x.sign(key, token)
 	copy(token[tokenSignedEnd:], signature[:])
-	return base64.RawURLEncoding.EncodeToString(token[:]), expiry, nil
+	return base64.RawURLEncoding.EncodeToString(token), expiry, nil
 }
 
 // readToken names the record by the token's random part, which is no use without the rest.
@@ -104,12 +150,12 @@ func (x *Exchange) readToken() error {
 		return &idem.Error{Code: idem.ErrTokenMissing, Detail: "This request needs a one-time token, in the " + TokenHeader + " header or the form field " +
 			TokenField + ", and has none, or a form that is not properly encoded. Load the form afresh, or ask for a token."}
 	}
-	var token [tokenSize]byte
-	if text = strings.TrimSpace(text); several || len(text) != base64.RawURLEncoding.EncodedLen(tokenSize) {
+	text = strings.TrimSpace(text)
+	token, wellFormed := decodeToken(make([]byte, 0, maxTokenSize), text)
+	if several || !wellFormed {
 		return errTokenInvalid()
-	} else if n, err := base64.RawURLEncoding.Decode(token[:], []byte(text)); err != nil || n != tokenSize {
-		return errTokenInvalid()
-	} else if err := x.checkSignature(&token); err != nil {
+	}
+	if err := x.checkSignature(token); err != nil {
 		return err
 	}
 
@@ -126,11 +172,21 @@ func (x *Exchange) readToken() error {
 	return nil
 }
 
+// decodeToken appends the bytes of a token to dst. It reports false for a text that cannot be a token.
+func decodeToken(dst []byte, text string) ([]byte, bool) {
+	size := len(text) / 4 * 3
+	if len(text)%4 != 0 || size < tokenHeadSize || size > maxTokenSize {
+		return nil, false
+	}
+	token, err := base64.RawURLEncoding.AppendDecode(dst, []byte(text))
+	return token, err == nil && len(token) == size // the decoder skips line breaks
+}
+
 // checkSignature reads the secret again before it refuses: a store that has lost its data has a new one.
-func (x *Exchange) checkSignature(token *[tokenSize]byte) error {
+func (x *Exchange) checkSignature(token []byte) error {
 	matches := func(key *mac.Key) bool {
 		signature := x.sign(key, token)
-		return subtle.ConstantTimeCompare(signature[:], token[tokenSignedEnd:]) == 1
+		return subtle.ConstantTimeCompare(signature[:], token[tokenSignedEnd:tokenHeadSize]) == 1
 	}
 	key, err := x.core.tokenKey.Get()
 	if err != nil || matches(key) {

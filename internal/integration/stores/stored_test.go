@@ -29,8 +29,10 @@ import (
 // storedWork makes a request of every kind. Each piece of work gives a random answer, so only its record can give that again.
 // Requests may be added, and never changed: fixtures hold their records.
 type storedWork struct {
-	Token   string
-	Answers map[string]string
+	Token string
+	// TenantToken is missing from the fixtures of format 1, which also lack the requests of forTenant.
+	TenantToken string `json:",omitempty"`
+	Answers     map[string]string
 }
 
 var keptForever = idem.Policy{Retention: idem.Forever, KeepUnknown: idem.Forever}
@@ -40,6 +42,9 @@ func (s *storedWork) request(t *testing.T, store idem.Store) map[string]string {
 	ctx, answers := t.Context(), map[string]string{}
 	engine := testkit.NewInstance(t, store, idem.Options{Instance: "fixture", Policy: keptForever}).Engine
 	s.overHTTP(t, engine, answers)
+	if isNew := s.Answers == nil; isNew || s.TenantToken != "" {
+		s.forTenant(t, engine, answers)
+	}
 	random := func(context.Context) (string, error) { return rand.Text(), nil }
 
 	encrypted := testkit.NewInstance(t, testkit.Must(cryptstore.New(store, strings.Repeat("A", 43)+"=")), idem.Options{Instance: "fixture", Policy: keptForever}).Engine
@@ -98,4 +103,37 @@ func (s *storedWork) overHTTP(t *testing.T, engine *idem.Engine, answers map[str
 		})).ServeHTTP(w, request(name, c.contentType, c.body))
 		answers[name] = cmp.Or(w.Header().Get("Idempotency-Error"), w.Body.String())
 	}
+}
+
+// forTenant makes the requests that format 2 added: records and a token that are bound to a tenant, and responses with cookies.
+func (s *storedWork) forTenant(t *testing.T, engine *idem.Engine, answers map[string]string) {
+	t.Helper()
+	guard := testkit.Must(idemhttp.New(engine, idemhttp.Options{Policy: keptForever, StoreCookies: true}))
+	request := func(tenant string) *http.Request {
+		return testkit.NewRequest(t.Context(), "POST", "http://shop.example/pay", "", "Idempotency-Key: tenant", "Idempotent-Token: "+s.TenantToken,
+			"X-Tenant-Id: "+tenant, "Private-Token: alice", "Cookie: session=s; cart=7; _ga="+rand.Text())
+	}
+	if s.TenantToken == "" {
+		s.TenantToken = testkit.Must(guard.IssueToken(request("north"))).Value
+	}
+	send := func(guard *idemhttp.Guard, tenant string) *httptest.ResponseRecorder {
+		w := httptest.NewRecorder()
+		guard.Wrap(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+			w.Header().Set("Set-Cookie", "session="+rand.Text())
+			fmt.Fprint(w, rand.Text())
+		})).ServeHTTP(w, request(tenant))
+		return w
+	}
+	keyed := send(guard, "north")
+	answers["tenant's key"], answers["tenant's cookie"] = keyed.Body.String(), keyed.Header().Get("Set-Cookie")
+	answers["tenant's token"] = send(guard.Token(), "north").Body.String()
+	answers["other tenant's key"] = send(guard, "south").Header().Get("Idempotency-Error")
+	answers["other tenant's token"] = send(guard.Token(), "south").Header().Get("Idempotency-Error")
+
+	intercept := testkit.Must(idemgrpc.UnaryServerInterceptor(engine, idemgrpc.Options{}))
+	incoming := metadata.NewIncomingContext(t.Context(), metadata.Pairs("idempotency-key", "tenant", "x-tenant-id", "north", "cookie", "session=s"))
+	reply := testkit.Must(intercept(incoming, wrapperspb.Int32(7), &grpc.UnaryServerInfo{FullMethod: "/shop.Shop/Pay"},
+		func(context.Context, any) (any, error) { return wrapperspb.String(rand.Text()), nil }))
+	text, _ := reply.(*wrapperspb.StringValue)
+	answers["tenant's grpc"] = text.GetValue()
 }
