@@ -47,9 +47,10 @@ func (x *Exchange) readCaller() (err error) {
 		}
 	}
 	r.Credentials = x.headers.caller.Append(r.Credentials, c.boundRoles())
-	if r.Format1Credentials == nil { // an exchange is used again, so this is made once
-		r.Format1Credentials = func() []byte { return x.appendListed(nil) }
+	if x.format1Credentials == nil { // an exchange is used again, so this is made once
+		x.format1Credentials = func() []byte { return x.appendListed(nil) }
 	}
+	r.Format1Credentials = x.format1Credentials
 	return nil
 }
 

@@ -49,6 +49,8 @@ type Exchange struct {
 	redo    idem.Redo
 	refused idem.Code
 
+	format1Credentials func() []byte // for x.request, if it is bound to a caller
+
 	keyless  bool // it is here only for the route's lock
 	lockName string
 
@@ -266,6 +268,6 @@ func (x *Exchange) Close() {
 	}
 	x.Run, x.req, x.ctx, x.refused, x.result, x.parts.Body = nil, nil, nil, "", nil, fingerprint.Body{}
 	r := &x.request
-	r.Op, r.Key, r.Credentials, r.IfNew = "", "", r.Credentials[:0], nil
+	r.Op, r.Key, r.Credentials, r.Format1Credentials, r.IfNew = "", "", r.Credentials[:0], nil, nil
 	x.fingerprinted, x.claims, x.redo, x.lockName = false, nil, idem.Redo{}, ""
 }
