@@ -81,3 +81,28 @@ func ExamplePolicy_hold() {
 	// <nil> <nil>
 	// <nil> <nil>
 }
+
+// The date is the key, so the report runs once on each day, however late a host starts it.
+func Example_timeSlot() {
+	ctx, store := context.Background(), memstore.New(memstore.Options{})
+	defer store.Close()
+	engine, _ := idem.New(store, idem.Options{})
+	sendReport := func(context.Context) (string, error) {
+		fmt.Println("the report is sent")
+		return "sent", nil
+	}
+
+	for _, scheduled := range []time.Time{time.Unix(0, 0), time.Unix(0, 0), time.Unix(0, 0).Add(24 * time.Hour)} {
+		day := scheduled.UTC().Format(time.DateOnly)
+		result, err := idem.Do(ctx, engine, idem.Call{Op: "nightly-report", Key: day}, sendReport)
+		fmt.Println(day, result, err)
+	}
+	fmt.Println(engine.Shutdown(ctx))
+	// Output:
+	// the report is sent
+	// 1970-01-01 sent <nil>
+	// 1970-01-01 sent <nil>
+	// the report is sent
+	// 1970-01-02 sent <nil>
+	// <nil>
+}
