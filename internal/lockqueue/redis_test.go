@@ -65,7 +65,7 @@ func TestRedisScriptFollowsTheSameRules(t *testing.T) {
 func randomChanges(seed byte, id lock.ID, count int) []lock.Change {
 	random := rand.New(rand.NewPCG(uint64(seed), 0))
 	owner := func() lock.Owner { return lock.Owner{byte(1 + random.IntN(4))} }
-	lengths := []time.Duration{0, brief, time.Hour, 3 * time.Hour, 7 * time.Hour, 20 * time.Hour}
+	lengths := []time.Duration{0, brief, time.Hour, 3 * time.Hour, 5 * time.Hour, 7 * time.Hour}
 	changes := make([]lock.Change, count)
 	for i, hoursWaited := range random.Perm(count) { // no two owners arrive at the same time
 		change := lock.Change{ID: id}

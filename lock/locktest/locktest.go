@@ -108,11 +108,12 @@ func (s *suite) eventually(what string, condition func() bool) {
 	}
 }
 
-// outlast returns once a lease of this length, begun now, has lapsed by the back end's clock.
+// outlast returns once a lease of this length, begun now, has lapsed by the back end's clock. It waits
+// a little longer, because a back end that counts in milliseconds may keep a lock through the last of them.
 func (s *suite) outlast(lease time.Duration) {
 	s.Helper()
 	other := &suite{T: s.T, a: s.a, b: s.b, id: lock.ID(newOwner())}
-	other.want(other.try(newOwner(), lease), "a free lock is granted")
+	other.want(other.try(newOwner(), lease+2*time.Millisecond), "a free lock is granted")
 	other.eventually("a lease lapses", func() bool { return other.try(newOwner(), brief) })
 }
 
