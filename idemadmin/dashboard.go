@@ -10,11 +10,13 @@ import (
 //go:embed dashboard
 var dashboard embed.FS
 
-// contentPolicy lets the page run only its own files, reach only its own origin, and turn no text into markup.
+// contentPolicy is the page's Content-Security-Policy. The page may run only its own files,
+// may call only its own origin, and may not turn any text into markup.
 const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
 
-// contentTypes are not left to the system's table, since a browser refuses a module of the wrong type.
+// contentTypes gives the media type of each kind of file. The operating system's table is not used,
+// because it can be wrong, and a browser refuses a JavaScript module that has the wrong type.
 var contentTypes = map[string]string{
 	".html": "text/html; charset=utf-8",
 	".css":  "text/css; charset=utf-8",
@@ -31,9 +33,12 @@ type dashboardFile struct {
 func dashboardFileFor(r *http.Request) *dashboardFile {
 	const page = "/dashboard/index.html"
 	name := r.URL.Path
-	if r.Method != http.MethodGet && r.Method != http.MethodHead || name == page { // there its relative URLs would be wrong
+	switch {
+	case r.Method != http.MethodGet && r.Method != http.MethodHead:
 		return nil
-	} else if name == "/" {
+	case name == page: // the page's relative URLs are right only when it is served at /
+		return nil
+	case name == "/":
 		name = page
 	}
 	content, err := dashboard.ReadFile(strings.TrimPrefix(name, "/"))
@@ -47,5 +52,5 @@ func (f *dashboardFile) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	w.Header().Set("Content-Type", f.contentType)
 	w.Header().Set("Content-Security-Policy", contentPolicy)
 	w.Header().Set("Referrer-Policy", "same-origin")
-	_, _ = w.Write(f.content) // the client has gone
+	_, _ = w.Write(f.content) // an error means that the client has gone
 }

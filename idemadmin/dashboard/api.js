@@ -2,7 +2,7 @@
 
 import { byteString } from "./bytes.js";
 
-// Handlers that are mounted at two paths of one origin may have two tokens.
+// The token is stored by path, because two admin handlers on one origin may have different tokens.
 const tokenSlot = `idem token ${location.pathname}`;
 
 export const token = {
@@ -11,10 +11,10 @@ export const token = {
   forget: () => sessionStorage.removeItem(tokenSlot),
 };
 
-// Tells of "unauthorized" when the token is missing or wrong, and of "changed" when records have been settled.
+// Dispatches "unauthorized" when the token is missing or wrong, and "changed" when records have been settled.
 export const events = new EventTarget();
 
-// Its status is that of the API's refusal, or 0 if the API has not answered.
+// Failure is a call that failed. Its status is the HTTP status of the API's refusal, or 0 if the API did not answer.
 export class Failure extends Error {
   constructor(message, { status = 0, record, forcible } = {}) {
     super(message);
@@ -63,7 +63,7 @@ export async function* listRecords(filter, signal) {
 
 const maxChange = 10_000;
 
-// Yields the results of each part of a change, since one request names only so many records.
+// Sends a change in parts, because one request may name at most maxChange records. Yields the results of each part.
 export async function* changeRecords(action, records, change) {
   for (let first = 0; first < records.length; first += maxChange) {
     const refs = records.slice(first, first + maxChange).map(({ id, version }) => ({ id, version }));

@@ -7,7 +7,7 @@ import { count } from "./format.js";
 const textShown = 100_000, bytesShown = 256;
 const formats = new Map([["gzip", "gzip"], ["x-gzip", "gzip"], ["deflate", "deflate"], ["br", "brotli"], ["zstd", "zstd"]]);
 
-// Reads little more than is shown, since a small body can unpack to a huge one.
+// Unpacks a body, and stops soon after the part that is shown, because a small body can unpack to a huge one.
 async function unpack(bytes, encoding) {
   const reader = new Blob([bytes]).stream().pipeThrough(new DecompressionStream(formats.get(encoding.toLowerCase()))).getReader();
   const chunks = [];
@@ -23,7 +23,7 @@ async function unpack(bytes, encoding) {
 
 function asText(bytes) {
   try {
-    // As a stream, so that a character which is cut in two is no error.
+    // The bytes are decoded as a stream, so that a last character that was cut in two is not an error.
     const text = new TextDecoder("utf-8", { fatal: true }).decode(bytes.subarray(0, textShown), { stream: bytes.length > textShown });
     return /[\x00-\x08\x0e-\x1f]/.test(text) ? null : text;
   } catch {

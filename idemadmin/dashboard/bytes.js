@@ -1,6 +1,6 @@
 // Converts between text, bytes and base64.
 
-// One character for each byte of the text's UTF-8, which is what btoa and headers take.
+// Returns a string with one character for each byte of the text's UTF-8. btoa and HTTP headers need that form.
 export const byteString = (text) => Array.from(new TextEncoder().encode(text), (byte) => String.fromCharCode(byte)).join("");
 
 export const toBase64 = (text) => btoa(byteString(text));

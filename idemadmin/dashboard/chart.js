@@ -1,4 +1,4 @@
-// Draws outcomes over time as stacked bars. The legend gives the sums of the window, or of the step pointed at.
+// Draws outcomes over time as stacked bars. The legend gives the sums of the window, or of the bar under the pointer.
 
 import { $, html, setText, svg } from "./dom.js";
 import { clock, number } from "./format.js";
@@ -29,7 +29,7 @@ export function drawChart(overview) {
   draw();
 }
 
-// The top of the scale is round, and so is its half.
+// Chooses the top of the scale so that both it and its half are round numbers.
 function scaleTop(highest) {
   const power = 10 ** Math.floor(Math.log10(Math.max(highest, 1)));
   return [2, 4, 6, 8, 10].map((n) => n * power).find((top) => top >= highest);

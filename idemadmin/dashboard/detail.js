@@ -20,7 +20,7 @@ const facts = (pairs) => html("dl", { class: "facts" },
 const code = (text) => text && html("code", {}, text);
 const section = (title, ...content) => html("section", { class: "fields" }, html("h3", {}, title), ...content);
 
-// A record that is kept for ever has a time that no clock will reach, or none.
+// Formats the time at which a record expires. A record that is kept for ever has a time far in the future, or the zero time.
 function expiry(time) {
   const years = new Date(time).getUTCFullYear() - new Date().getUTCFullYear();
   return Math.abs(years) < 90 ? date(time) : "For ever";

@@ -1,4 +1,4 @@
-// Builds and changes elements. Strings only ever become text.
+// Builds and changes elements. A string always becomes text and never markup.
 
 export const $ = (id) => document.getElementById(id);
 
@@ -11,17 +11,17 @@ function fill(element, attributes, children) {
   return element;
 }
 
-// An attribute that is a function listens to the event of its name.
+// These create an element. An attribute whose value is a function becomes the listener for the event of that name.
 export const html = (tag, attributes = {}, ...children) => fill(document.createElement(tag), attributes, children);
 export const svg = (tag, attributes = {}, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-// Leaves equal text alone, so that it stays selected and is not read aloud again.
+// Sets an element's text unless it is the same, so that selected text stays selected and a screen reader does not repeat it.
 export function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
 
-// Shows the element only while it has something to say.
+// Sets an element's text, and hides the element if the text is empty.
 export function say(element, text = "") {
   setText(element, text);
   element.hidden = !text;

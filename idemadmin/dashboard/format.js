@@ -18,6 +18,11 @@ export function age(time) {
 export const labelsOf = (record) => Object.entries(record.labels ?? {});
 export const requestOf = (record) => [record.method, record.path].filter(Boolean).join(" ") || record.op || record.strategy;
 export const keyOf = (record) => record.key || record.id;
-export const nameOf = (record) => labelsOf(record).map(([, value]) => value).filter(Boolean).join(" · ") || keyOf(record);
+
+// A label's name goes with its value, because an order and a customer can have the same number. A trace's id tells a person nothing.
+export const nameOf = (record) => {
+  const labels = labelsOf(record).filter(([name, value]) => value && name !== "traceparent");
+  return labels.map(([name, value]) => `${name} ${value}`).join(" · ") || keyOf(record);
+};
 
 export const tones = { done: "good", running: "busy", unknown: "warn" };

@@ -16,7 +16,7 @@ function showCounts({ instance, namespace, since, outcomes }) {
   setText($("since"), `Counted by this instance since it started, on ${date(since)}`);
 }
 
-// Without a store, idem itself has not answered.
+// Shows the store's health. store is null if idem itself did not answer.
 function showHealth(store) {
   const up = store && !store.error;
   setPill($("store-state"), ...(up ? ["Up", "good"] : store ? ["Down", "bad"] : ["Not known", ""]));

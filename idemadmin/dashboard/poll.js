@@ -1,10 +1,10 @@
 // Repeats a task while the tab is visible.
 
-// The pause is this many times as long as the task took, so that a large store is not kept busy.
+// The pause lasts at least this many times as long as the task took, so that a large store is not kept busy.
 const restFactor = 5;
 const longestPause = 30_000;
 
-// The task gets a signal, which tells it that its result is no longer wanted.
+// Returns the controls of a repeated task. The task gets a signal that is aborted when its result is no longer wanted.
 export function poll(task, pause) {
   let timer, current, active = false;
 

@@ -2,18 +2,21 @@
 
 import { events, listRecords } from "./api.js";
 import { $, download, say, setPill, setText } from "./dom.js";
-import { applyFilter, offerLabels, onFilterChange } from "./filter.js";
+import { applyFilter, onFilterChange } from "./filter.js";
 import { count, number } from "./format.js";
+import { offerLabels } from "./list.js";
 import { poll } from "./poll.js";
 import { openSettle } from "./settle.js";
 import { oldestFirst, RecordTable } from "./table.js";
 
 const maxRecords = 50_000;
 
-let records = null; // while nothing is known of the queue
-let matching = [];
+let records = null; // null until the queue has been loaded
+let matching = []; // the records that pass the filter
+let meaning = ""; // what the matching records have in common, in words
 let complete = true;
-const selected = new Map(); // by id, as they were when they were selected
+let settled = []; // the latest records that were released or resolved from this page
+const selected = new Map(); // by id, in the version that the operator saw. Only matching records are ever selected.
 
 const table = new RecordTable($("queue-table"), {
   has: (record) => selected.has(record.id),
@@ -26,25 +29,33 @@ const table = new RecordTable($("queue-table"), {
   },
 });
 
-function show() {
+// Applies the filter. A record that it hides leaves the selection, so that no action reaches a record that the operator cannot see.
+function refilter() {
   if (!records) return;
-  matching = applyFilter(records);
+  ({ records: matching, meaning } = applyFilter(records, settled));
+  const visible = new Set(matching.map((record) => record.id));
+  const hidden = [...selected.keys()].filter((id) => !visible.has(id));
+  for (const id of hidden) selected.delete(id);
+  if (hidden.length) say($("queue-notice"), `The filter now hides ${count(hidden.length, "record")}, which left the selection.`);
+  show();
+}
+
+function show() {
   table.show(matching);
   setPill($("queue-count"), number(records.length) + (complete ? "" : "+"), records.length ? "warn" : "good");
   $("queue-count").hidden = false;
   document.title = records.length ? `${number(records.length)} unknown · idem` : "idem";
   say($("queue-empty"), matching.length ? "" : records.length ? "No unknown record matches the filter." : "Nothing to settle. Every outcome is known.");
 
-  const hidden = selected.size - matching.filter((record) => selected.has(record.id)).length;
   const shown = matching.length < records.length ? `${number(matching.length)} of ${count(records.length, "record")}` : count(records.length, "record");
-  setText($("selected"), selected.size ? `${number(selected.size)} selected${hidden ? `, ${number(hidden)} of them hidden by the filter` : ""}` : `${shown}, oldest first`);
+  setText($("selected"), selected.size ? `${number(selected.size)} selected` : `${shown}, oldest first`);
   $("queue-actions").hidden = !records.length;
   $("queue-actions").classList.toggle("active", selected.size > 0);
   $("unselect").hidden = $("release").disabled = $("resolve").disabled = !selected.size;
   $("copy").disabled = $("download").disabled = !chosen().length;
 }
 
-// A selection never passes to a version that the operator has not seen.
+// Unselects the records that have changed, because the operator has not seen their new versions.
 function dropChanged(found) {
   const changed = [...selected.values()].filter(({ id, version }) => found.get(id)?.version !== version);
   for (const { id } of changed) selected.delete(id);
@@ -59,7 +70,7 @@ async function load(signal) {
     if (found.size >= maxRecords) break;
   }
   complete = found.size < maxRecords;
-  // Oldest first, so that a new record moves no row.
+  // The oldest come first, so that a new record does not move the row that the operator is about to click.
   records = [...found.values()].sort(oldestFirst);
   dropChanged(found);
   offerLabels(records);
@@ -80,7 +91,7 @@ export const queue = poll(async (signal) => {
       return;
     }
   }
-  show();
+  refilter();
 }, 3000);
 
 const chosen = () => (selected.size ? [...selected.values()] : matching);
@@ -101,17 +112,18 @@ $("unselect").addEventListener("click", () => {
   show();
   $("queue-title").focus({ preventScroll: true });
 });
-for (const action of ["release", "resolve"]) $(action).addEventListener("click", () => openSettle(action, [...selected.values()]));
+for (const action of ["release", "resolve"]) $(action).addEventListener("click", () => openSettle(action, [...selected.values()].sort(oldestFirst), meaning));
 
 onFilterChange(() => {
   table.rewind();
-  show();
+  refilter();
 });
 
 events.addEventListener("changed", ({ detail: { ids, summary } }) => {
   for (const id of ids) selected.delete(id);
+  settled = [...settled, ...(records ?? []).filter((record) => ids.has(record.id))].slice(-maxRecords);
   records &&= records.filter((record) => !ids.has(record.id));
   say($("queue-notice"), summary);
-  show();
+  refilter();
   queue.now();
 });

@@ -5,7 +5,8 @@ import { $ } from "./dom.js";
 
 const withoutBody = [204, 205, 304];
 
-// Returns the result for the API, and as text to confirm. It throws on what is surely a slip, since a result never changes.
+// Returns the typed response twice: as the API takes it, and as text for the operator to confirm.
+// It throws on an obvious mistake, because a stored result cannot be corrected later.
 export function readResult() {
   const status = Number($("result-status").value), body = $("result-body").value;
   const lines = $("result-headers").value.split("\n").map((line) => line.trim()).filter(Boolean);

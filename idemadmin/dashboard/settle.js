@@ -20,18 +20,19 @@ const actions = {
       + (n > 1 ? ` All ${number(n)} records get the same response, so it should hold nothing that belongs to just one.` : ""),
   },
 };
-const namesShown = 200;
+const namesShown = 200, requestsShown = 5;
 
-// What resolving stores for work that is not an HTTP request.
+// These hints say what resolving stores for work that is not an HTTP request.
 const ofCall = "For a Go call, the body is its value in JSON.", ofMessage = "A message is only marked as handled.";
 const resultHints = new Map([["call", ofCall], ["step", ofCall], ["message", ofMessage], ["position", ofMessage]]);
 
 const dialog = $("settle");
-let action, records, change, refused, busy = false;
+let action, records, meaning, change, refused, busy = false;
 
-export function openSettle(name, some) {
+// Opens the dialog for exactly these records. inCommon says, in words, which filter they passed.
+export function openSettle(name, some, inCommon = "") {
   if (busy) return;
-  [action, records] = [name, some];
+  [action, records, meaning] = [name, some, inCommon];
   $("settle-form").reset();
   $("result").hidden = $("result").disabled = action !== "resolve";
   const hints = new Set(action === "resolve" ? records.map((record) => resultHints.get(record.strategy)) : []);
@@ -49,14 +50,33 @@ function showStep(step, title = `${actions[action].verb} ${count(records.length,
   $("settle-back").hidden = $("settle-confirm").hidden = step !== "confirm";
   $("force-offer").hidden = step !== "form" || !$("force").checked;
   $("settle-summary").replaceChildren(...summary.filter(Boolean));
+  say($("settle-scope"), step === "report" ? "" : describeScope());
   listNames(records.map((record) => [record, requestOf(record)]));
-  // Never the confirming button, which a held Enter would press.
+  // The confirming button never gets the focus, because an Enter key that is still held would press it.
   $(step !== "form" ? "settle-title" : action === "resolve" ? "result-status" : "reason").focus();
+}
+
+// Says what the records have in common. It also counts them by request, so that a refund among payments is noticed.
+function describeScope() {
+  if (records.length < 2) return meaning;
+  const kinds = [...Map.groupBy(records, requestOf)].sort(([, a], [, b]) => b.length - a.length);
+  const parts = kinds.slice(0, requestsShown).map(([request, some]) => `${number(some.length)} × ${request}`);
+  if (kinds.length > requestsShown) parts.push(`and ${count(kinds.length - requestsShown, "other request")}`);
+  return `You selected ${parts.join(", ")}. ${meaning}`;
+}
+
+// Force applies to the whole selection, and not only to the record that was refused.
+function describeForce() {
+  const running = records.filter((record) => Date.parse(record.stopped_by) > Date.now());
+  return `This is forced: the first attempt may still be running${running.length ? ` for ${count(running.length, "record")}` : ""}.`;
 }
 
 function listNames(entries, limit = namesShown) {
   const items = entries.slice(0, limit).map(([record, remark]) => html("li", {}, html("bdi", {}, nameOf(record)), " ", html("span", { class: "muted" }, remark)));
-  if (entries.length > limit) items.push(html("li", { class: "muted" }, `and ${number(entries.length - limit)} more`));
+  if (entries.length > limit) {
+    const showAll = html("button", { type: "button", class: "quiet", click: () => listNames(entries, Infinity) }, `Show the other ${number(entries.length - limit)}`);
+    items.push(html("li", {}, showAll));
+  }
   $("settle-records").replaceChildren(...items);
   $("settle-records").hidden = !items.length;
 }
@@ -78,7 +98,7 @@ async function whileBusy(button, text, task) {
   }
 }
 
-// The API names a record by its id, which means nothing to a person.
+// Replaces a record's id in a message of the API with its labels, because an id means nothing to a person.
 const plainly = (message, record) => (record ? message.replace(record.id, `“${nameOf(record)}”`) : message);
 
 function showRefusal(error) {
@@ -99,7 +119,7 @@ async function review() {
     setText($("settle-confirm"), what);
     showStep("confirm", `${what}?`, [
       html("p", { class: "note warn" }, actions[action].consequence(records.length)),
-      change.force && html("p", { class: "note bad" }, "This is forced: the first attempt may still be running."),
+      change.force && html("p", { class: "note bad" }, describeForce()),
       typed.text && html("pre", { tabindex: 0 }, typed.text),
       html("p", {}, html("span", { class: "muted" }, "Reason: "), change.reason),
       html("p", { class: "muted" }, "Every record has passed a dry run. Nothing has been changed yet."),
@@ -148,7 +168,7 @@ $("settle-form").addEventListener("submit", (event) => {
   whileBusy($("settle-review"), "Checking…", review);
 });
 $("settle-confirm").addEventListener("click", (event) => {
-  // The second half of a double click on Review is no confirmation.
+  // This button appears where Review was, so the second half of a double click on Review must not confirm.
   if (event.detail < 2) whileBusy($("settle-confirm"), "Working…", confirm);
 });
 $("settle-skip").addEventListener("click", () => {

@@ -22,7 +22,8 @@ export class RecordTable {
   #container;
   #selection;
 
-  // With a selection, which has has(record) and set(records, on), each row gets a checkbox. Without one it shows its state.
+  // selection is optional, and has the methods has(record) and set(records, on).
+  // With a selection each row starts with a checkbox. Without one it starts with the record's state.
   constructor(container, selection) {
     this.#container = container;
     this.#selection = selection;
@@ -91,7 +92,7 @@ export class RecordTable {
     return { element, refresh };
   }
 
-  // Shift extends the choice from the row that was clicked before.
+  // Selects or unselects a row. With Shift it does the same to all rows back to the one that was clicked before.
   #pick(record, event) {
     const indexOf = (id) => this.#records.findIndex((other) => other.id === id);
     const here = indexOf(record.id), before = event.shiftKey ? indexOf(this.#lastClicked) : -1, from = before < 0 ? here : before;

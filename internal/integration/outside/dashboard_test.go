@@ -54,7 +54,9 @@ func openDashboard(ctx context.Context, t *testing.T, url string, statuses ...in
 		defer b.mu.Unlock()
 		switch fmt.Sprintf("%T", event) {
 		case "*network.EventRequestWillBeSent":
-			b.requests = append(b.requests, seen.Request.URL)
+			if !strings.HasPrefix(seen.Request.URL, "data:") { // the browser's own icon in a date field
+				b.requests = append(b.requests, seen.Request.URL)
+			}
 		case "*log.EventEntryAdded", "*runtime.EventConsoleAPICalled", "*runtime.EventExceptionThrown":
 			if !slices.ContainsFunc(statuses, func(status int) bool { return strings.Contains(seen.Entry.Text, fmt.Sprint("status of ", status)) }) {
 				b.complaints = append(b.complaints, string(text))
@@ -217,8 +219,10 @@ func TestDashboardSettlesThePaymentsOfACrash(t *testing.T) {
 	for order := range charged {
 		statement += fmt.Sprint("\nord-", order)
 	}
+	made := awaitStopped(t, admin)
 	b.click("#list-toggle")
 	b.fill("#list-values", statement)
+	b.choose("#list-field", "label:order_id")
 	b.await("#list-report", "Found 120 of 121 values. Not in the queue: ord-999")
 	b.click(selectAll)
 	b.click("#resolve")
@@ -231,15 +235,13 @@ func TestDashboardSettlesThePaymentsOfACrash(t *testing.T) {
 	b.click("#settle-confirm")
 	b.await("#queue-notice", "Resolved 120 records")
 
-	left := unknownAt(t.Context(), admin, "")
-	testkit.Eventually(t, "the timeouts to pass", func() bool {
-		return !slices.ContainsFunc(left, func(record idemadmin.Record) bool { return record.StoppedBy.After(time.Now()) })
-	})
-	b.click("#list-invert")
+	b.setPeriod(made.Add(-time.Hour), made)
+	b.showGroup("absent")
 	b.click(selectAll)
 	b.click("#release")
 	b.submit("#reason", "not on the statement")
 	b.await("#settle-summary", "A released key runs again")
+	b.await("#settle-scope", "You selected 80 × POST /payments.")
 	b.click("#settle-confirm")
 	b.await("#queue-notice", "Released 80 records")
 	b.await("#queue-empty", "Nothing to settle")
@@ -362,6 +364,9 @@ func TestDashboardRefusesWhatIsUnsafeAndShowsFailures(t *testing.T) {
 	s.lose(t.Context(), "one", "two")
 	b := openDashboard(ctx, t, s.url, http.StatusConflict, http.StatusServiceUnavailable)
 	b.click(selectAll)
+	b.click("#unselect")
+	b.await("#selected", "2 records, oldest first")
+	b.click(selectAll)
 	b.click("#resolve")
 	b.fill("#result-body", "paid")
 	b.submit("#reason", "both were paid")
@@ -374,7 +379,7 @@ func TestDashboardRefusesWhatIsUnsafeAndShowsFailures(t *testing.T) {
 	testkit.Post(t, s.url+"api/records/release", "unused", fmt.Sprintf(`{"force":true,"records":[{"id":%q}]}`, unknownAt(t.Context(), s.url, "one")[0].ID))
 	s.lose(t.Context(), "one")
 	b.click("#settle-confirm")
-	b.await("#settle-error", "The record “one” has changed meanwhile: look at it again. Nothing was changed.")
+	b.await("#settle-error", "The record “order one” has changed meanwhile: look at it again. Nothing was changed.")
 	if len(unknownAt(t.Context(), s.url, "")) != 2 || b.text("#force-offer") != "" {
 		t.Fatal("a refused change has changed a record, or offers force")
 	}
@@ -409,17 +414,16 @@ func TestDashboardRefusesWhatIsUnsafeAndShowsFailures(t *testing.T) {
 	})
 	b.fill("#filter", "slo")
 	b.await(firstRow, "slow")
-	if typing := evaluate[string](b, `document.activeElement.value`); typing != "slo" || b.text("#selected") != "1 selected, 1 of them hidden by the filter" {
+	if typing := evaluate[string](b, `document.activeElement.value`); typing != "slo" || b.text("#selected") != "1 of 3 records, oldest first" {
 		t.Errorf("after a refresh the focused field has %q, and the selection is %q", typing, b.text("#selected"))
 	}
-	b.click("#unselect")
 	b.click(firstRow + " input")
 	b.click("#release")
 	b.submit("#reason", "it hangs")
-	b.await("#settle-error", "“slow” may still be running")
+	b.await("#settle-error", "“order slow” may still be running")
 	b.click("#force")
 	b.click("#settle-review")
-	b.await("#settle-summary", "This is forced")
+	b.await("#settle-summary", "This is forced: the first attempt may still be running for 1 record")
 	b.click("#settle-confirm")
 	b.await("#queue-notice", "Released 1 record")
 	if len(unknownAt(t.Context(), s.url, "slow")) > 0 || len(unknownAt(t.Context(), s.url, "")) != 2 {
@@ -482,6 +486,7 @@ func TestDashboardTakesMoreRecordsThanOneChangeMayName(t *testing.T) {
 	b.click(selectAll)
 	b.click("#resolve")
 	b.fill("#result-body", `"paid"`)
+	b.await("#settle-records", "Show the other 9,850")
 	b.submit("#reason", "all were paid")
 	b.click("#settle-confirm")
 	b.await("#queue-notice", "Resolved 10,050 records")
