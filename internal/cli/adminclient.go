@@ -25,10 +25,10 @@ import (
 	"github.com/idem/idem/internal/config"
 )
 
-// adminTime outlasts the largest change.
+// adminTime limits one call to the admin API. It is long enough for a change of 10,000 records.
 const adminTime = 5 * time.Minute
 
-// adminClient speaks to the admin API, which for a store runs in this process.
+// adminClient calls the admin API. If the user names a store and not a gateway, that API runs in this process.
 type adminClient struct {
 	ctx   context.Context
 	base  *url.URL
@@ -36,7 +36,7 @@ type adminClient struct {
 	send  func(*http.Request) (*http.Response, error)
 }
 
-// withAdmin gives a command the flags that say where its records are.
+// withAdmin adds the flags that say where the records are. It returns the function that runs the command, by calling use with a client.
 func withAdmin(command *cobra.Command, process Process, use func(*adminClient) error) func(*cobra.Command, []string) error {
 	address := command.Flags().String("admin", "", "the `URL` of a gateway's admin listener, or of a mounted idemadmin (default http://127.0.0.1:8081)")
 	input := addSettings(command, process, "store", "namespace")
@@ -47,28 +47,33 @@ func withAdmin(command *cobra.Command, process Process, use func(*adminClient) e
 		if err != nil {
 			return err
 		}
-		client := &adminClient{ctx: command.Context(), token: c.AdminToken, send: http.DefaultTransport.RoundTrip} // which follows no redirect
+		// A bare transport follows no redirect, so the token goes to no other address.
+		client := &adminClient{ctx: command.Context(), token: c.AdminToken, send: http.DefaultTransport.RoundTrip}
 		if *address == "" && (input.Flags["store"] != nil || c.Store.Name != "" && !c.Store.Volatile) {
 			return client.onStore(c, process.Stderr, use)
 		}
 		if input.Flags["namespace"] != nil {
 			return errors.New("--namespace goes with --store: an admin listener has only the records of its own")
 		}
-		if *address = cmp.Or(*address, c.AdminListen); !strings.Contains(*address, "://") {
+		*address = cmp.Or(*address, c.AdminListen)
+		if !strings.Contains(*address, "://") {
 			*address = "http://" + *address
 		}
-		if client.base, err = url.Parse(*address); err != nil || client.base.Host == "" {
+		client.base, err = url.Parse(*address)
+		if err != nil || client.base.Host == "" {
 			return errors.New("--admin is not a URL such as http://127.0.0.1:8081")
 		}
 		return use(client)
 	})
 }
 
+// onStore opens the store, serves the admin API on it inside this process, and calls use.
 func (a *adminClient) onStore(c *config.Config, stderr io.Writer, use func(*adminClient) error) error {
 	if c.Store.Open == nil || c.Store.Volatile {
 		return fmt.Errorf("%s has no records that another process can read: name a gateway with --admin", c.Store.Name)
-	} else if file, isFile := strings.CutPrefix(c.Store.Name, "sqlite:"); isFile {
-		if _, err := os.Stat(file); err != nil { // a new, empty store would say that all is settled
+	}
+	if file, isFile := strings.CutPrefix(c.Store.Name, "sqlite:"); isFile {
+		if _, err := os.Stat(file); err != nil { // opening would create an empty store, in which everything looks settled
 			return err
 		}
 	}
@@ -89,7 +94,7 @@ func (a *adminClient) onStore(c *config.Config, stderr io.Writer, use func(*admi
 	return errors.Join(use(a), engine.Shutdown(a.ctx), store.Close())
 }
 
-// ask posts a body, and gets without one.
+// ask calls the admin API and decodes its answer. It sends a POST if there is a body, and otherwise a GET.
 func ask[T idemadmin.Page | idemadmin.Record | idemadmin.Report](a *adminClient, target string, body []byte) (answer T, _ error) {
 	ctx, cancel := context.WithTimeout(a.ctx, adminTime)
 	defer cancel()
@@ -101,7 +106,8 @@ func ask[T idemadmin.Page | idemadmin.Record | idemadmin.Report](a *adminClient,
 	if err != nil {
 		return answer, err
 	}
-	if request.Header.Set("Content-Type", "application/json"); a.token != "" {
+	request.Header.Set("Content-Type", "application/json")
+	if a.token != "" {
 		request.Header.Set("Authorization", "Bearer "+a.token)
 	}
 	response, err := a.send(request)
@@ -109,15 +115,20 @@ func ask[T idemadmin.Page | idemadmin.Record | idemadmin.Report](a *adminClient,
 		return answer, fmt.Errorf("the admin API at %s did not answer: %w. Name it with --admin, or a store with --store", name, err)
 	}
 	defer response.Body.Close()
-	var problem idemadmin.Problem
-	switch decoder := json.NewDecoder(response.Body); {
-	case response.StatusCode == http.StatusOK && decoder.Decode(&answer) == nil && !reflect.ValueOf(answer).IsZero():
-	case response.StatusCode == http.StatusUnauthorized:
-		err = fmt.Errorf("the admin API at %s refused the token: set IDEM_ADMIN_TOKEN to its admin_token", name)
-	case decoder.Decode(&problem) == nil && problem.Detail != "":
-		err = errors.New(inert(problem.Detail))
+	switch response.StatusCode {
+	case http.StatusOK:
+		err = json.NewDecoder(response.Body).Decode(&answer)
+		if err == nil && !reflect.ValueOf(answer).IsZero() {
+			return answer, nil
+		}
+	case http.StatusUnauthorized:
+		return answer, fmt.Errorf("the admin API at %s refused the token: set IDEM_ADMIN_TOKEN to its admin_token", name)
 	default:
-		err = fmt.Errorf("%s answered %d, and not as idem's admin API: name the admin listener, which is not the one for clients", name, response.StatusCode)
+		var problem idemadmin.Problem
+		err = json.NewDecoder(response.Body).Decode(&problem)
+		if err == nil && problem.Detail != "" {
+			return answer, errors.New(inert(problem.Detail))
+		}
 	}
-	return answer, err
+	return answer, fmt.Errorf("%s answered %d, and not as idem's admin API: name the admin listener, which is not the one for clients", name, response.StatusCode)
 }

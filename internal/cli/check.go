@@ -49,10 +49,12 @@ func checkCommand(process Process) *cobra.Command {
 		if flags.Lookup("data").Value.String() == "@-" && flags.Lookup("changed-data").Value.String() == "@-" {
 			return errors.New("--data and --changed-data cannot both read standard input: put one in a file")
 		}
-		if options.Body, err = checkBodyFlag(command, "data", process.Stdin); err != nil {
+		options.Body, err = checkBodyFlag(command, "data", process.Stdin)
+		if err != nil {
 			return err
 		}
-		if options.ChangedBody, err = checkBodyFlag(command, "changed-data", process.Stdin); err != nil {
+		options.ChangedBody, err = checkBodyFlag(command, "changed-data", process.Stdin)
+		if err != nil {
 			return err
 		}
 		checker, err := check.New(options)
@@ -78,7 +80,8 @@ func runCheck(command *cobra.Command, checker *check.Checker, asJSON bool) error
 	if asJSON {
 		write = report.WriteJSON
 	}
-	switch err := write(command.OutOrStdout()); {
+	err = write(command.OutOrStdout())
+	switch {
 	case err != nil:
 		return err
 	case !report.Probed:
@@ -89,7 +92,8 @@ func runCheck(command *cobra.Command, checker *check.Checker, asJSON bool) error
 	return nil
 }
 
-// checkBodyFlag returns nil for a flag that was not given.
+// checkBodyFlag returns the body that a flag gives: its text, the file @FILE, or standard input for @-.
+// It returns nil if the flag was not given.
 func checkBodyFlag(command *cobra.Command, name string, stdin io.Reader) ([]byte, error) {
 	flag := command.Flags().Lookup(name)
 	if !flag.Changed {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"net/http"
 	"os"
@@ -17,8 +16,9 @@ import (
 )
 
 const (
-	manyRecords = "\n\nEvery record is checked before any is changed. An ID of - reads standard input: an id a\n" +
-		"line, or the lines of list --json, which are refused if a record has changed since."
+	manyRecords = "\n\nEvery record is checked before any is changed. An ID of - reads standard input, which\n" +
+		"holds ids, rows of list, a spreadsheet with a column named id, or lines of list --json.\n" +
+		"Prefer lines of list --json: they are refused if a record has changed since it was listed."
 	byteOrderMark = "\uFEFF"
 )
 
@@ -26,7 +26,8 @@ func releaseCommand(process Process) *cobra.Command {
 	var change idemadmin.Change
 	command := changeCommand(process, "release", &change, nil)
 	command.Short = "Free the keys of work that did not happen"
-	command.Long = "Free the keys of work that did not happen. A retry then runs the work." + manyRecords
+	command.Long = "Free the keys of work that did not happen. A retry then runs the work, except for\n" +
+		"the steps that have finished: those do not run again." + manyRecords
 	command.Flags().BoolVar(&change.Force, "force", false, "also if the work may still be running")
 	return command
 }
@@ -44,12 +45,13 @@ func resolveCommand(process Process) *cobra.Command {
 	flags.StringVar(&bodyFile, "body-file", "", "a `file` with its body, or - for standard input")
 	flags.FuncP("header", "H", "one of its headers, as `'Name: value'`; a JSON body gets its Content-Type", func(text string) error {
 		name, value, found := strings.Cut(text, ":")
-		if result.Headers.Add(strings.TrimSpace(name), strings.TrimSpace(value)); !found {
+		if !found {
 			return errors.New("write it as 'Name: value'")
 		}
+		result.Headers.Add(strings.TrimSpace(name), strings.TrimSpace(value))
 		return nil
 	})
-	_ = command.MarkFlagRequired("status") // the flag is there
+	_ = command.MarkFlagRequired("status") // fails only for a flag that is not defined
 	command.PreRunE = func(_ *cobra.Command, ids []string) error {
 		if bodyFile == "-" && slices.Contains(ids, "-") {
 			return errors.New("standard input cannot hold both the ids and the body")
@@ -59,6 +61,8 @@ func resolveCommand(process Process) *cobra.Command {
 	return command
 }
 
+// readBody reads the response's body from a file, or from standard input if the file is "-".
+// A JSON body loses its byte order mark, and gets a Content-Type if it has none.
 func readBody(result *idemadmin.Result, file string, stdin io.Reader) (err error) {
 	switch file {
 	case "":
@@ -68,19 +72,22 @@ func readBody(result *idemadmin.Result, file string, stdin io.Reader) (err error
 		result.Body, err = os.ReadFile(file)
 	}
 	if bare := bytes.TrimPrefix(result.Body, []byte(byteOrderMark)); json.Valid(bare) {
-		if result.Body = bare; result.Headers.Get("Content-Type") == "" {
+		result.Body = bare
+		if result.Headers.Get("Content-Type") == "" {
 			result.Headers.Set("Content-Type", "application/json")
 		}
 	}
 	return err
 }
 
+// changeCommand builds what release and resolve have in common. prepare, if it is set, completes the change before it is sent.
 func changeCommand(process Process, action string, change *idemadmin.Change, prepare func() error) *cobra.Command {
 	command := &cobra.Command{Use: action + " ID...", Args: cobra.MinimumNArgs(1)}
 	command.Flags().BoolVar(&change.DryRun, "dry-run", false, "check and list the records, and change nothing")
 	command.Flags().StringVar(&change.Reason, "reason", "", "`text` for the audit log")
 	command.RunE = withAdmin(command, process, func(admin *adminClient) (err error) {
-		if change.Records, err = readRefs(command.Flags().Args(), process.Stdin); err == nil && prepare != nil {
+		change.Records, err = readRefs(command.Flags().Args(), process.Stdin)
+		if err == nil && prepare != nil {
 			err = prepare()
 		}
 		if err != nil {
@@ -93,32 +100,4 @@ func changeCommand(process Process, action string, change *idemadmin.Change, pre
 		return printReport(process.Stdout, action, change.DryRun, report)
 	})
 	return command
-}
-
-func readRefs(ids []string, stdin io.Reader) (refs []idemadmin.Ref, _ error) {
-	for _, id := range ids {
-		if id != "-" {
-			refs = append(refs, idemadmin.Ref{ID: id})
-			continue
-		}
-		text, err := io.ReadAll(stdin)
-		if err != nil {
-			return nil, err
-		}
-		for i, line := range strings.Split(strings.TrimPrefix(string(text), byteOrderMark), "\n") {
-			ref := idemadmin.Ref{ID: strings.TrimSpace(line)}
-			if strings.HasPrefix(ref.ID, "{") {
-				if ref.ID = ""; json.Unmarshal([]byte(line), &ref) != nil || ref.ID == "" {
-					return nil, fmt.Errorf("line %d of the input is not a record with an id: give one record a line, as jq -c does", i+1)
-				}
-			}
-			if ref.ID != "" {
-				refs = append(refs, ref)
-			}
-		}
-	}
-	if len(refs) == 0 {
-		return nil, errors.New("the input names no record")
-	}
-	return refs, nil
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/idem/idem/idemadmin"
 )
 
-// inert quotes a caller's text if a terminal would act on it.
+// inert makes a caller's text safe to print. It quotes text with control characters, which a terminal would obey.
 func inert(text string) string {
 	if utf8.ValidString(text) && !strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
 		return text
@@ -25,7 +25,8 @@ func inert(text string) string {
 	return strconv.Quote(text)
 }
 
-// printJSON also escapes the controls that JSON allows.
+// printJSON prints one record a line. It escapes every character that is not printable,
+// because JSON allows some control characters that a terminal would obey.
 func printJSON(to io.Writer, records ...idemadmin.Record) error {
 	var lines []byte
 	for i := range records {
