@@ -107,8 +107,8 @@ export function applyList(records, settled) {
   const group = $("list-group").querySelector(":checked").value;
   say($("list-problem"), group === "listed" ? "" : periodProblem);
   const meanings = {
-    listed: `The ${name} of each is in your list.`,
-    absent: period && `The ${name} of each is not in your list, which covers ${date(period.from)} to ${date(period.until)}.`,
+    listed: `Your list has the “${name}” of each record.`,
+    absent: period && `The “${name}” of each record is missing from your list, which covers ${date(period.from)} to ${date(period.until)}.`,
     doubtful: "Your list cannot tell whether their work happened.",
   };
   return { records: groups[group], meaning: meanings[group] };

@@ -114,7 +114,7 @@ func TestDashboardReleasesOnlyWhatIsShownAndSurelyNotInTheList(t *testing.T) {
 	b.click("#release")
 	b.submit("#reason", "not on the statement")
 	b.await("#settle-title", "Release 1 record?")
-	b.await("#settle-scope", "The order of each is not in your list, which covers")
+	b.await("#settle-scope", "The “order” of each record is missing from your list, which covers")
 	b.await("#settle-records", "customer 1001 · order 1002")
 	b.click("#settle-confirm")
 	b.await("#queue-notice", "Released 1 record")
