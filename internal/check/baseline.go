@@ -6,15 +6,16 @@ import (
 	"time"
 )
 
-// baseline is what requests with fresh keys have shown about reading this API's responses.
+// baseline says how to read this API's responses. It is learned from requests with fresh keys, each of which runs the work.
 type baseline struct {
-	marks        []string          // paths whose values differ between all runs; identifiers first
-	constants    map[string]member // what all runs have in common
-	trustsReplay bool              // a first run is not declared a replay
-	refuses      bool              // a repeat of finished work is refused, and not answered
-	work         time.Duration     // of the quickest run
+	marks        []string          // the paths of members that differ in every run, and so mark a run; ids come first
+	constants    map[string]member // the members that are the same in every run, by path
+	trustsReplay bool              // the replay header can be believed, because the first response did not have it
+	refuses      bool              // the API refuses a repeat of finished work, and does not replay its result
+	work         time.Duration     // how long the quickest run took
 }
 
+// learn builds the baseline from the first response, the responses to fresh keys (controls), and those to repeats of the first key.
 func learn(first response, controls, repeats []response) baseline {
 	runs := append([]response{first}, controls...)
 	b := baseline{constants: map[string]member{}, trustsReplay: !first.replayed(), refuses: slices.ContainsFunc(repeats, response.refused), work: first.work}
@@ -28,17 +29,18 @@ func learn(first response, controls, repeats []response) baseline {
 			values[run.members[path].value] = true
 			b.work = min(b.work, run.work)
 		}
-		switch m := first.members[path]; {
+		m := first.members[path]
+		switch {
 		case len(values) == 1:
 			b.constants[path] = m
-		case len(values) < len(runs) || values[""]: // could be the same by chance
+		case len(values) < len(runs) || values[""]: // two runs could have the same value by chance
 		case m.identifies():
 			identifiers = append(identifiers, path)
 		default:
 			others = append(others, path)
 		}
 	}
-	// What changes while every identifier stays belongs to the response, and not to the run.
+	// If a repeat keeps every id, it did not run. A member that changed all the same describes the response, and marks no run.
 	changes := func(path string) bool {
 		return slices.ContainsFunc(repeats, func(r response) bool { return r.members[path] != first.members[path] })
 	}
@@ -49,7 +51,7 @@ func learn(first response, controls, repeats []response) baseline {
 	return b
 }
 
-// relation is what a later response says about an earlier one's run.
+// relation says whether a later response comes from the same run as an earlier response.
 type relation int
 
 const (
@@ -59,7 +61,8 @@ const (
 	refusal
 )
 
-// compare also returns its evidence, to follow "got".
+// compare returns how the later response relates to the earlier one.
+// It also returns the evidence, as text that can follow the word "got" in a sentence.
 func (s *session) compare(earlier, later response) (relation, string) {
 	switch {
 	case later.refused():
@@ -70,7 +73,8 @@ func (s *session) compare(earlier, later response) (relation, string) {
 	var same, changed []string
 	sameID := false
 	for _, path := range s.baseline.marks {
-		switch before, after := earlier.members[path].value, later.members[path].value; {
+		before, after := earlier.members[path].value, later.members[path].value
+		switch {
 		case before == "" || after == "":
 		case before == after:
 			same, sameID = append(same, path), sameID || later.members[path].identifies()
@@ -87,7 +91,8 @@ func (s *session) compare(earlier, later response) (relation, string) {
 	case len(changed) > 0:
 		before, after := earlier.members[changed[0]], later.members[changed[0]]
 		got += " with " + s.quote(after) + " after " + s.quote(before)
-		// A refusal under status 200 differs too, but also in what runs have in common.
+		// An error that comes with status 200 also differs from the earlier response.
+		// Unlike a new run, it lacks the members that all runs have in common.
 		if !declared && !sameID && (after.identifies() || len(same) == 0 && s.baseline.looksLikeRun(later)) {
 			return newRun, got
 		}
@@ -102,6 +107,7 @@ func (s *session) compare(earlier, later response) (relation, string) {
 	return unclear, got + ", and responses to fresh keys do not show a new run either"
 }
 
+// looksLikeRun reports whether a response has every member that all runs have in common.
 func (b baseline) looksLikeRun(r response) bool {
 	for path, constant := range b.constants {
 		if r.members[path].value != constant.value {
@@ -111,7 +117,7 @@ func (b baseline) looksLikeRun(r response) bool {
 	return true
 }
 
-// showsRun reports whether a response has all that marks a run.
+// showsRun reports whether a response was accepted and has every member that marks a run.
 func (b baseline) showsRun(r response) bool {
 	return r.accepted && !slices.ContainsFunc(b.marks, func(path string) bool { return r.members[path].value == "" })
 }

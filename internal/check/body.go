@@ -21,8 +21,8 @@ const (
 
 var formShape = regexp.MustCompile(`^[^\s=&<]+=[^\r\n]*$`)
 
-// prepareBody guesses a type that is not given, and removes what editors add: a
-// byte order mark from JSON and forms, and a form's final line end.
+// prepareBody returns the body to send and its content type, which it guesses if none is given.
+// It removes what editors add: the byte order mark of JSON or a form, and a form's final line end.
 func prepareBody(body []byte, contentType string) ([]byte, string, error) {
 	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), body)
 	if err != nil {
@@ -32,7 +32,8 @@ func prepareBody(body []byte, contentType string) ([]byte, string, error) {
 	if contentType == "" {
 		switch {
 		case bytes.HasPrefix(trimmed, []byte("{")) || bytes.HasPrefix(trimmed, []byte("[")):
-			if contentType = typeJSON; !json.Valid(text) {
+			contentType = typeJSON
+			if !json.Valid(text) {
 				return nil, "", errors.New("it starts like JSON but is not valid: check the shell's quoting, or set a Content-Type with -H to send it as it is")
 			}
 		case bytes.HasPrefix(trimmed, []byte("<")):
@@ -54,9 +55,11 @@ func prepareBody(body []byte, contentType string) ([]byte, string, error) {
 	return body, contentType, nil
 }
 
+// formatOf maps the media types of one format to one name, such as application/problem+json to typeJSON.
 func formatOf(contentType string) string {
 	mediaType, _, _ := strings.Cut(strings.ToLower(contentType), ";")
-	switch mediaType = strings.TrimSpace(mediaType); {
+	mediaType = strings.TrimSpace(mediaType)
+	switch {
 	case strings.HasSuffix(mediaType, "json"):
 		return typeJSON
 	case strings.HasSuffix(mediaType, "xml"):
@@ -70,17 +73,18 @@ func formatOf(contentType string) string {
 // field is a named value of a request's body.
 type field struct {
 	name, value string
-	at          int // where the value starts
+	at          int // the offset in the body at which the value starts
 }
 
-// Each captures a field's name and its value, without quotes or an exponent.
+// fieldPatterns has a pattern for each format. A pattern captures a field's name and its value, without quotes or an exponent.
 var fieldPatterns = map[string]*regexp.Regexp{
 	typeJSON: regexp.MustCompile(`"([^"\\]+)"\s*:\s*(?:(-?[\d.]+)|"((?:[^"\\]|\\.)*)")`),
 	typeForm: regexp.MustCompile(`([^&=]+)=([^&]*)`),
 	typeXML:  regexp.MustCompile(`<([\w:.-]+)>([^<]+)</`),
 }
 
-// fieldsOf works on the text, so that changing a field leaves every other byte alone.
+// fieldsOf finds the fields of a body. It searches the text and does not decode it,
+// so that one field can be changed while every other byte stays the same.
 func fieldsOf(body []byte, contentType string) (fields []field) {
 	pattern := fieldPatterns[formatOf(contentType)]
 	if pattern == nil {

@@ -13,17 +13,17 @@ import (
 // Checker probes one URL.
 type Checker struct {
 	endpoint     endpoint
-	caller       request // without a key
-	otherCaller  headers // nil when there is none
+	caller       request // the first caller's request, still without a key
+	otherCaller  headers // the second caller's headers, or nil if none were given
 	change       *change
 	secrets      secrets
 	ignoredNames []string
 }
 
-// request is what differs between the requests of a check.
+// request holds the parts that differ between the requests of a check. The URL and the method are in endpoint.
 type request struct {
 	key     string
-	quoted  bool // the key is sent as a structured-field string
+	quoted  bool // the key is sent in quotes, as a string of RFC 8941
 	headers headers
 	body    []byte
 }
@@ -33,7 +33,7 @@ func (r request) withFreshKey() request {
 	return r
 }
 
-// Target names the method and the host. The rest of the URL may hold a credential.
+// Target returns the method, the scheme and the host. It leaves out the rest of the URL, which may hold a credential.
 func (c *Checker) Target() string { return c.endpoint.method + " " + c.endpoint.origin() }
 
 // Change says how the changed body differs, or is empty when none will be sent.
@@ -44,7 +44,7 @@ func (c *Checker) Change() string {
 	return c.secrets.printable(c.change.description)
 }
 
-// Run sends real writes. Its error is the context's.
+// Run runs every probe, which sends real writes to the API. It returns an error only if ctx ends.
 func (c *Checker) Run(ctx context.Context) (Report, error) {
 	report := Report{Target: c.Target()}
 	s := &session{Checker: *c}
@@ -55,7 +55,7 @@ func (c *Checker) Run(ctx context.Context) (Report, error) {
 		lacking string
 		run     func(context.Context) Result
 	}{
-		{"repeat", "", s.repeat}, // first, since it learns how to read responses
+		{"repeat", "", s.repeat}, // runs first, because it learns the baseline that the others need
 		{"concurrent", "", s.concurrent},
 		{"changed-body", unless(c.change != nil, "--changed-data"), s.changedBody},
 		{"hang-up", "", s.hangUp},
@@ -79,6 +79,7 @@ func (c *Checker) Run(ctx context.Context) (Report, error) {
 	return report, nil
 }
 
+// unless returns the name of a flag that a probe needs, or "" if that flag was given.
 func unless(given bool, flag string) string {
 	if given {
 		return ""
@@ -94,15 +95,18 @@ type session struct {
 	baseline baseline
 }
 
-// begin sends the first request. Most APIs take a bare key, but one that follows the IETF draft strictly wants it quoted.
+// begin sends the first request. If that gets 400, it tries again with the key in quotes.
+// Most APIs take a bare key, but an API that follows the IETF draft strictly requires the quotes.
 func (s *session) begin(ctx context.Context) {
 	s.original = s.caller.withFreshKey()
-	if s.first = s.send(ctx, s.original); s.first.status != http.StatusBadRequest {
+	s.first = s.send(ctx, s.original)
+	if s.first.status != http.StatusBadRequest {
 		return
 	}
 	quoted := s.original
 	quoted.quoted = true
-	if answer := s.send(ctx, quoted); answer.accepted {
+	answer := s.send(ctx, quoted)
+	if answer.accepted {
 		s.original, s.first, s.caller.quoted = quoted, answer, true
 	}
 }

@@ -38,7 +38,7 @@ func table(report check.Report) string {
 	return text.String()
 }
 
-// want takes the verdicts of repeat, concurrent, changed-body, hang-up and other-caller. A * is any.
+// want checks the verdicts of repeat, concurrent, changed-body, hang-up and other-caller, in that order. A * stands for any verdict.
 func want(t *testing.T, report check.Report, verdicts string, evidence ...string) {
 	t.Helper()
 	var all string
@@ -80,7 +80,8 @@ func TestOtherProductsConventionsPass(t *testing.T) {
 			options := payment(a.start(t))
 			options.KeyHeader = a.keyHeader
 			report := run(t, options)
-			if want(t, report, allPass); report.Verdict != check.Pass {
+			want(t, report, allPass)
+			if report.Verdict != check.Pass {
 				t.Errorf("the verdict is %s", report.Verdict)
 			}
 		})
@@ -121,7 +122,8 @@ func TestResponsesThatShowNoRunGiveCannotTell(t *testing.T) {
 			t.Parallel()
 			a.ignoresKeys = true
 			report := run(t, payment(a.start(t)))
-			if want(t, report, allUnclear); report.Verdict != check.CannotTell || !report.Probed {
+			want(t, report, allUnclear)
+			if report.Verdict != check.CannotTell || !report.Probed {
 				t.Errorf("got %+v", report)
 			}
 		})
@@ -226,12 +228,14 @@ func TestProbesThatLackAFlagAreSkipped(t *testing.T) {
 	const image = "\xff\xfe\x00\r\n"
 	report := run(t, check.Options{Method: "put", Body: []byte(image), Headers: []string{"Content-Type: image/png"}, URL: (&api{
 		answer: func(w http.ResponseWriter, r *http.Request, charge int) {
-			if fmt.Fprint(w, charge); r.Method != http.MethodPut || r.ContentLength != int64(len(image)) {
+			fmt.Fprint(w, charge)
+			if r.Method != http.MethodPut || r.ContentLength != int64(len(image)) {
 				t.Errorf("got a %s of %d bytes", r.Method, r.ContentLength)
 			}
 		},
 	}).start(t)})
-	if want(t, report, "pass, pass, skipped, pass, skipped", "--changed-data", "--other-caller"); report.Verdict != check.Pass {
+	want(t, report, "pass, pass, skipped, pass, skipped", "--changed-data", "--other-caller")
+	if report.Verdict != check.Pass {
 		t.Errorf("the verdict is %s", report.Verdict)
 	}
 }
@@ -245,7 +249,8 @@ func TestOnlyTheGivenURLIsContacted(t *testing.T) {
 			requests.Add(1)
 			http.Redirect(w, r, elsewhere, status)
 		})))
-		if want(t, report, allUnclear, "a redirect that was not followed"); report.Probed || requests.Load() != 1 {
+		want(t, report, allUnclear, "a redirect that was not followed")
+		if report.Probed || requests.Load() != 1 {
 			t.Errorf("%d: %d requests gave %+v", status, requests.Load(), report)
 		}
 	}
@@ -265,7 +270,8 @@ func TestFirstRequestThatIsNotAcceptedEndsTheCheck(t *testing.T) {
 		}),
 	} {
 		report := run(t, payment(url))
-		if want(t, report, allUnclear, evidence); report.Probed {
+		want(t, report, allUnclear, evidence)
+		if report.Probed {
 			t.Errorf("%s: probed", evidence)
 		}
 	}

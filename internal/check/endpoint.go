@@ -15,30 +15,31 @@ import (
 	"time"
 )
 
-const maxResponse = 8 << 20 // headers and body together
+// maxResponse is the most bytes that are read of one response, headers and body together.
+const maxResponse = 8 << 20
 
 var defaultPorts = map[string]string{"http": "80", "https": "443"}
 
-// endpoint writes each request to a connection of its own. An http.Client could
-// follow a redirect, use a proxy or send a keyed request twice.
+// endpoint sends requests to the URL, each on a new connection. It does not use an http.Client,
+// because that could follow a redirect, use a proxy, or send a request with a key twice.
 type endpoint struct {
 	url               *url.URL
 	method, keyHeader string
 	timeout           time.Duration
 }
 
-// timing places an exchange in time. Zero is an ordinary request.
+// timing controls when a request is completed and when it is given up. The zero value is an ordinary request.
 type timing struct {
-	beforeLastByte func()        // lets duplicates arrive together
-	hangUpAfter    time.Duration // then the sending half is closed
+	beforeLastByte func()        // may block, so that several duplicates are completed at the same moment
+	hangUpAfter    time.Duration // how long after the request the sending half of the connection is closed
 }
 
-// reply is a response as it came, or the reason why none did.
+// reply is a response as it was received, or the reason why there was none.
 type reply struct {
 	status int
 	header headers
 	body   []byte
-	work   time.Duration // the wait, less the network's share
+	work   time.Duration // the time until the response, minus one round trip of the network
 	err    error
 }
 
@@ -74,7 +75,8 @@ func (e endpoint) roundTrip(ctx context.Context, r request, when timing) (reply,
 	}
 
 	last := len(message) - 1
-	if _, err = conn.Write(message[:last]); err == nil {
+	_, err = conn.Write(message[:last])
+	if err == nil {
 		if when.beforeLastByte != nil {
 			when.beforeLastByte()
 		}
@@ -86,7 +88,8 @@ func (e endpoint) roundTrip(ctx context.Context, r request, when timing) (reply,
 		closeWrite(conn)
 		closeWrite(socket)
 	}
-	got, readErr := readReply(conn) // a server may refuse a request before it has read it
+	// The reply is read even if writing failed, because a server may refuse a request before it has read all of it.
+	got, readErr := readReply(conn)
 	if readErr != nil {
 		return reply{}, cmp.Or(err, readErr)
 	}
@@ -94,7 +97,8 @@ func (e endpoint) roundTrip(ctx context.Context, r request, when timing) (reply,
 	return got, nil
 }
 
-// closeWrite looks like a hang-up to the server, yet lets a response through as evidence.
+// closeWrite closes the sending half of a connection. The server sees a hang-up,
+// but a response that it still sends can be read and used as evidence.
 func closeWrite(conn net.Conn) {
 	if half, ok := conn.(interface{ CloseWrite() error }); ok {
 		_ = half.CloseWrite() // it fails when the server has hung up first
@@ -116,6 +120,7 @@ func (e endpoint) encode(ctx context.Context, r request) ([]byte, error) {
 	return message.Bytes(), err
 }
 
+// readReply reads the final response, and skips any 1xx response before it.
 func readReply(conn io.Reader) (reply, error) {
 	limited := &io.LimitedReader{R: conn, N: maxResponse}
 	reader := bufio.NewReader(limited)

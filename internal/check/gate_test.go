@@ -15,7 +15,8 @@ func TestGateOpensForTheLastCallerOrWhenPatienceEnds(t *testing.T) {
 			for range callers {
 				time.Sleep(time.Second)
 				all.Go(func() {
-					if wait(); time.Since(start) != want {
+					wait()
+					if time.Since(start) != want {
 						t.Errorf("one of %d callers passed after %v", callers, time.Since(start))
 					}
 				})

@@ -16,6 +16,7 @@ const (
 	remedyLook   = "See in the API's own data how often the work was done. " + remedyHangUp
 )
 
+// hangUp is the probe that gives up a request halfway through its work, and then retries it.
 func (s *session) hangUp(ctx context.Context) Result {
 	before := s.send(ctx, s.caller.withFreshKey())
 	if !before.accepted {
@@ -42,25 +43,29 @@ func (s *session) hangUp(ctx context.Context) Result {
 	case abandoned.accepted || len(s.baseline.marks) == 0:
 		return cannotTell(subject+got, remedyUnclear)
 	}
-	if gap := s.skippedNumber(before, retry, s.send(ctx, s.caller.withFreshKey())); gap != "" {
-		// A rollback uses a number up too, and so does someone else's request.
+	after := s.send(ctx, s.caller.withFreshKey())
+	if gap := s.skippedNumber(before, retry, after); gap != "" {
+		// A gap does not prove a second run: a rollback or someone else's request also uses up a number.
 		return cannotTell(subject+gap+", so the work may have been done twice", remedyLook)
 	}
 	return cannotTell(subject+retry.summary+" with no sign of a replay, and the first gave no result to compare", remedyLook)
 }
 
-// retry leaves the abandoned request time to end, and waits while its key is refused as in flight.
+// retry sends the request again, after a pause in which the abandoned request can end.
+// While the API refuses the key, which may still be in use, it tries again after longer pauses.
 func (s *session) retry(ctx context.Context, r request) (answer response) {
 	for attempt := range retries {
 		pause(ctx, min(s.baseline.work+leastPause<<attempt, s.endpoint.timeout))
-		if answer = s.send(ctx, r); !answer.refused() || answer.replayed() || s.baseline.refuses {
+		answer = s.send(ctx, r)
+		if !answer.refused() || answer.replayed() || s.baseline.refuses {
 			break
 		}
 	}
 	return answer
 }
 
-// skippedNumber finds a counter of runs that rose by two across the hang-up and by one after it.
+// skippedNumber looks for a counter of runs, such as an id, that rose by two across the hang-up and by one after it.
+// It returns the evidence, or "" if there is no such counter.
 func (s *session) skippedNumber(before, retry, after response) string {
 	for _, path := range s.baseline.marks {
 		if rise(before.members[path], retry.members[path]) == 2 && rise(retry.members[path], after.members[path]) == 1 {
@@ -70,7 +75,8 @@ func (s *session) skippedNumber(before, retry, after response) string {
 	return ""
 }
 
-// rise compares the numbers that end two values with one prefix, such as ch_7 and ch_9. For others it is 0.
+// rise returns the difference between the numbers at the end of two values, such as 2 for ch_7 and ch_9.
+// It returns 0 if the values have different prefixes or do not end in numbers.
 func rise(from, to member) int64 {
 	prefix := strings.TrimRight(from.value, "0123456789")
 	digits, samePrefix := strings.CutPrefix(to.value, prefix)

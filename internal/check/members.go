@@ -17,12 +17,12 @@ const (
 	maxDepth   = 32
 )
 
-// member is one value of a response: a JSON scalar, a word of other text, or its Location.
+// member is one value of a response: a JSON scalar, a word of a body that is not JSON, or the Location header.
 type member struct{ name, value string }
 
 var (
 	identifierName = regexp.MustCompile(`(^|_)(id|ids|uuid|guid|no|number|ref|reference|location)$`)
-	// These change with every response, or with the clock, so they prove nothing either way.
+	// incidentalName matches members that change with every response or with the clock. They show neither a run nor a replay.
 	incidentalName = regexp.MustCompile(`(^|_)((request|req|trace|span|correlation|debug|log|ray)_?(id|uuid)|trace|traceparent|nonce\w*|csrf\w*|sign|signature|` +
 		`timestamp|ts|time|now|date|at|took|elapsed|duration|latency|host|hostname|server|instance|node|pid)(_(ms|us|ns|s|seconds))?$`)
 	timestamp = regexp.MustCompile(`(\d{4}-\d\d-\d\d[T ]|\b)\d\d:\d\d:\d\d([.,]\d+)?( m=\S+)?`)
@@ -35,7 +35,7 @@ func snakeCase(name string) string {
 	return strings.Trim(separator.ReplaceAllString(strings.ToLower(wordStart.ReplaceAllString(name, "${1}_$2")), "_"), "_")
 }
 
-// String hides what may be a credential that the API has just made.
+// String returns name=value. It hides the value if the name suggests a credential, such as a token that the API has just issued.
 func (m member) String() string {
 	if credentialName.MatchString(m.name) {
 		return m.name + "=" + hidden
@@ -47,7 +47,7 @@ func (m member) identifies() bool { return identifierName.MatchString(snakeCase(
 
 // members returns, by path, the values that could tell one run from another.
 func (c *Checker) members(got reply, key string) map[string]member {
-	// An echo of the key follows the key even where every request runs.
+	// An echo of the key is masked. It is the same in every repeat even if the repeat ran again, so it would look like a replay.
 	echoes := strings.NewReplacer(key, "KEY", strings.ToUpper(key), "KEY", strings.ReplaceAll(key, "-", ""), "KEY")
 	steady := func(text string) string {
 		return timestamp.ReplaceAllString(c.secrets.hide(echoes.Replace(text)), "TIME")
@@ -59,10 +59,12 @@ func (c *Checker) members(got reply, key string) map[string]member {
 		}
 	}
 	add("header", member{"Location", steady(got.header.Get("Location"))})
-	if walkJSON(got.body, func(path, value string) { add("json "+path, member{cmp.Or(path, "body"), steady(value)}) }) {
+	isJSON := walkJSON(got.body, func(path, value string) { add("json "+path, member{cmp.Or(path, "body"), steady(value)}) })
+	if isJSON {
 		return found
 	}
-	previous := "body" // in XML, forms and prose alike, a value follows its name
+	// Each word is named after the word before it, because in XML, forms and prose a value follows its name.
+	previous := "body"
 	for i, text := range word.FindAllString(steady(string(got.body)), maxMembers) {
 		add("word "+strconv.Itoa(i), member{previous, text})
 		previous = text
@@ -74,7 +76,7 @@ func (c *Checker) ignores(name string) bool {
 	return slices.ContainsFunc(c.ignoredNames, func(ignored string) bool { return strings.Contains("."+name+".", "."+ignored+".") })
 }
 
-// isUnixTime recognizes the present day, in seconds down to nanoseconds.
+// isUnixTime reports whether a value is a Unix time within a day of now, in seconds, milliseconds, microseconds or nanoseconds.
 func isUnixTime(value string) bool {
 	number, err := strconv.ParseFloat(value, 64)
 	return err == nil && slices.ContainsFunc([]float64{1, 1e3, 1e6, 1e9}, func(unit float64) bool {
@@ -82,7 +84,7 @@ func isUnixTime(value string) bool {
 	})
 }
 
-// walkJSON visits each scalar but null, and reports whether the body is JSON.
+// walkJSON calls visit for each string, number and boolean in the body. It reports whether the body is JSON.
 func walkJSON(body []byte, visit func(path, value string)) bool {
 	body = bytes.TrimPrefix(body, []byte("\ufeff"))
 	if !json.Valid(body) {
@@ -93,11 +95,12 @@ func walkJSON(body []byte, visit func(path, value string)) bool {
 	visited := 0
 	var walk func(path []string)
 	walk = func(path []string) {
-		if visited++; len(path) > maxDepth || visited > maxMembers {
-			_ = decoder.Decode(new(json.RawMessage)) // skips it
+		visited++
+		if len(path) > maxDepth || visited > maxMembers {
+			_ = decoder.Decode(new(json.RawMessage)) // skips this value
 			return
 		}
-		token, _ := decoder.Token() // the body is valid
+		token, _ := decoder.Token() // cannot fail, because the body is valid JSON
 		var value string
 		switch token := token.(type) {
 		case json.Delim:
@@ -126,10 +129,11 @@ func walkJSON(body []byte, visit func(path, value string)) bool {
 	return true
 }
 
-// errorText unescapes JSON, so that a credential in it is recognized.
+// errorText returns the text of an error's body. It decodes JSON, so that an escaped credential is still found and hidden.
 func errorText(body []byte) string {
 	var values []string
-	if walkJSON(body, func(path, value string) { values = append(values, member{path, value}.String()) }) {
+	isJSON := walkJSON(body, func(path, value string) { values = append(values, member{path, value}.String()) })
+	if isJSON {
 		return strings.Join(values, ", ")
 	}
 	return string(body)

@@ -15,23 +15,23 @@ import (
 	"time"
 )
 
-// The defaults of Options.
+// These are the defaults of [Options].
 const (
 	DefaultKeyHeader = "Idempotency-Key"
 	DefaultTimeout   = 30 * time.Second
 )
 
-// Options describe the request to probe with. Errors name them by the command's flags.
+// Options describe the request to probe with. An error names an option by its flag of idem check.
 type Options struct {
 	URL         string
-	Method      string        // POST
-	KeyHeader   string        // DefaultKeyHeader
-	Headers     []string      // "Name: value"
-	OtherCaller []string      // replace those of Headers that have the same names
-	Body        []byte        // {} when nil
-	ChangedBody []byte        // derived from Body when nil
+	Method      string        // the default is POST
+	KeyHeader   string        // the header that carries the key; the default is DefaultKeyHeader
+	Headers     []string      // sent with every request, each as "Name: value"
+	OtherCaller []string      // a second caller's headers, which replace the Headers of the same names
+	Body        []byte        // the default is {}
+	ChangedBody []byte        // another valid body; the default is Body with one value changed
 	Ignore      []string      // members of a response that say nothing about a run
-	Timeout     time.Duration // of each request; DefaultTimeout
+	Timeout     time.Duration // the time allowed for each request; the default is DefaultTimeout
 }
 
 type headers = http.Header
@@ -42,7 +42,7 @@ var (
 	headerValue  = regexp.MustCompile(`^[^\x00-\x08\x0a-\x1f\x7f]*$`)
 )
 
-// New validates the options, and sends nothing.
+// New validates the options and returns a Checker. It sends nothing.
 func New(o Options) (*Checker, error) {
 	e := endpoint{
 		method:    strings.ToUpper(cmp.Or(o.Method, http.MethodPost)),
@@ -85,11 +85,13 @@ func New(o Options) (*Checker, error) {
 	}
 	own.Set("Content-Type", contentType)
 	c := &Checker{endpoint: e, caller: request{headers: own, body: body}, secrets: findSecrets(e.url, fieldsOf(body, contentType), own, other), ignoredNames: o.Ignore}
-	if c.change, err = chooseChange(body, o.ChangedBody, contentType); err != nil {
+	c.change, err = chooseChange(body, o.ChangedBody, contentType)
+	if err != nil {
 		return nil, fmt.Errorf("--changed-data: %w", err)
 	}
 	if len(other) > 0 {
-		if c.otherCaller, err = replaceCredentials(own, other); err != nil {
+		c.otherCaller, err = replaceCredentials(own, other)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -101,7 +103,8 @@ func validPort(port string) bool {
 	return err == nil
 }
 
-// parseHeaders names a bad header by its place, since its text may be a credential.
+// parseHeaders parses lines of the form "Name: value".
+// An error gives a bad header's position and not its text, because the text may be a credential.
 func parseHeaders(flag string, lines []string, keyHeader string) (headers, error) {
 	parsed := headers{}
 	for i, line := range lines {
@@ -119,7 +122,8 @@ func parseHeaders(flag string, lines []string, keyHeader string) (headers, error
 	return parsed, nil
 }
 
-// replaceCredentials refuses a second caller who would still be the first, and so would seem to get a leak.
+// replaceCredentials returns the first caller's headers with the other caller's put in their place.
+// It fails if the first caller's credential would remain, because a correct replay would then be reported as a leak.
 func replaceCredentials(own, other headers) (headers, error) {
 	merged := own.Clone()
 	maps.Copy(merged, other)

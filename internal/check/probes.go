@@ -46,9 +46,10 @@ func notAccepted(subject string, r response) Result {
 	return cannotTell(subject+" got "+r.summary, remedy)
 }
 
+// repeat is the probe that sends the first request twice more. It also learns the baseline.
 func (s *session) repeat(ctx context.Context) Result {
 	repeats := []response{s.send(ctx, s.original), s.send(ctx, s.original)}
-	// Last, so that they also show that a refused repeat was refused for its key.
+	// The controls go after the repeats. If a repeat is refused and a control is then accepted, the key was the cause.
 	controls := []response{s.send(ctx, s.caller.withFreshKey()), s.send(ctx, s.caller.withFreshKey())}
 	s.baseline = learn(s.first, controls, repeats)
 
@@ -73,10 +74,12 @@ func (s *session) repeat(ctx context.Context) Result {
 	return worst(results)
 }
 
+// concurrent is the probe that sends several duplicates at the same moment.
 func (s *session) concurrent(ctx context.Context) Result {
 	var result Result
 	for range bursts {
-		if result = s.judgeBurst(s.burst(ctx)); result.Verdict != Pass {
+		result = s.judgeBurst(s.burst(ctx))
+		if result.Verdict != Pass {
 			break
 		}
 	}
@@ -95,8 +98,8 @@ func (s *session) burst(ctx context.Context) []response {
 	return responses
 }
 
-// gate holds its callers until all have come, or one has lost patience: a server that
-// takes one connection at a time lets the last connect only when the first has finished.
+// gate returns a function that blocks until all callers have called it, or until one has waited for patience.
+// The limit is for a server that takes one connection at a time: there the last caller connects only after the first has finished.
 func gate(callers int32, patience time.Duration) func() {
 	var arrived atomic.Int32
 	opened := make(chan struct{})
@@ -140,6 +143,7 @@ func (s *session) judgeBurst(responses []response) Result {
 	return worst(append(results, pass(fmt.Sprintf("%sone ran, %d got its result and %d were refused", subject, counts[sameRun], counts[refusal]))))
 }
 
+// changedBody is the probe that sends the first key with a different body.
 func (s *session) changedBody(ctx context.Context) Result {
 	changed := s.original
 	changed.body = s.change.body
@@ -157,6 +161,7 @@ func (s *session) changedBody(ctx context.Context) Result {
 	return cannotTell(evidence, remedyUnclear)
 }
 
+// anotherCaller is the probe that sends the first key with a second caller's credential.
 func (s *session) anotherCaller(ctx context.Context) Result {
 	borrowed := s.original
 	borrowed.headers = s.otherCaller
@@ -174,9 +179,11 @@ func (s *session) anotherCaller(ctx context.Context) Result {
 	return cannotTell(evidence, remedyUnclear)
 }
 
-// confirmRefusal passes a refusal only if the key was its cause.
+// confirmRefusal sends a refused request again with a fresh key.
+// The probe passes only if that is accepted, which shows that the used key caused the refusal.
 func (s *session) confirmRefusal(ctx context.Context, refused request, evidence, remedy string) Result {
-	if control := s.send(ctx, refused.withFreshKey()); !control.accepted {
+	control := s.send(ctx, refused.withFreshKey())
+	if !control.accepted {
 		return cannotTell(evidence+", but a fresh key got "+control.summary, remedy)
 	}
 	return pass(evidence + ", while a fresh key was accepted")

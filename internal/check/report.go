@@ -12,7 +12,7 @@ import (
 // Verdict is what a probe found.
 type Verdict string
 
-// The verdicts.
+// These are the verdicts that a probe can give.
 const (
 	Pass       Verdict = "pass"
 	Fail       Verdict = "fail"
@@ -31,7 +31,7 @@ type Result struct {
 // Report is the outcome of a check.
 type Report struct {
 	Target  string   `json:"target"`
-	Verdict Verdict  `json:"verdict"` // the worst of its probes'
+	Verdict Verdict  `json:"verdict"` // the worst verdict of any probe
 	Probed  bool     `json:"probed"`  // false when the first request was not accepted
 	Probes  []Result `json:"probes"`
 }

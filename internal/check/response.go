@@ -11,9 +11,9 @@ import (
 	"time"
 )
 
-// response is a reply made ready for comparing. Its summary and replayHeader are printable.
+// response is a reply in the form in which it is compared with others. Its summary and replayHeader are safe to print.
 type response struct {
-	status       int // 0 when there was none
+	status       int // 0 if no response came
 	accepted     bool
 	members      map[string]member
 	replayHeader string // the header that declares a replay, if any
@@ -25,7 +25,7 @@ var (
 	replayHeaderName = regexp.MustCompile(`(?i)replay|idempoten\w*-(cache|status|hit|result|duplicate)|^repeatability-result$`)
 	replayValue      = regexp.MustCompile(`(?i)^(true|\?1|1|yes|hit|cached|replay|replayed|duplicate)$`)
 
-	// How products refuse a key that is in use or was used for another request.
+	// keyRefusals are the statuses with which APIs refuse a key that is in use, or that was used for another request.
 	keyRefusals = []int{http.StatusBadRequest, http.StatusConflict, http.StatusPreconditionFailed, http.StatusUnprocessableEntity, http.StatusLocked, http.StatusTooEarly}
 )
 
@@ -36,7 +36,7 @@ func (c *Checker) interpret(got reply, key string) response {
 	r := response{status: got.status, work: got.work, summary: strings.TrimSpace(fmt.Sprint(got.status, " ", http.StatusText(got.status)))}
 	location, err := url.Parse(got.header.Get("Location"))
 	local := err == nil && (location.Host == "" || location.Scheme+"://"+location.Host == c.endpoint.origin())
-	// A form's handler answers with a redirect to what it made.
+	// A redirect within the site counts as accepted, because a form's handler redirects to what it has created.
 	r.accepted = got.status/100 == 2 || local && (got.status == http.StatusFound || got.status == http.StatusSeeOther)
 	for _, name := range slices.Sorted(maps.Keys(got.header)) {
 		if value := got.header.Get(name); replayHeaderName.MatchString(name) && replayValue.MatchString(value) {

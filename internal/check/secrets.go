@@ -11,8 +11,8 @@ import (
 
 const (
 	hidden       = "***"
-	maxShown     = 160 // characters of one quotation
-	shortestHide = 6   // of a value that is not named as a credential; hiding v=1 would garble every id
+	maxShown     = 160 // the most characters that are quoted from a server's text
+	shortestHide = 6   // a shorter value is hidden only if its name suggests a credential: hiding the 1 of v=1 would garble every id
 )
 
 var (
@@ -24,10 +24,11 @@ var (
 
 // secrets hides the callers' credentials in what a server sends back.
 type secrets struct {
-	anywhere *strings.Replacer
-	words    []string // so short that they also occur inside other words, as a test account's often are
+	anywhere *strings.Replacer // hides the longer secrets wherever they occur
+	words    []string          // short secrets, as test accounts have, which are hidden only as whole words
 }
 
+// findSecrets collects what may be a credential from the URL, the body and the headers, in each form in which a server may echo it.
 func findSecrets(target *url.URL, body []field, callers ...headers) secrets {
 	var found []string
 	add := func(value string, shortest int) {
@@ -57,7 +58,7 @@ func findSecrets(target *url.URL, body []field, callers ...headers) secrets {
 		addNamed(name, decoded)
 	}
 	for segment := range strings.SplitSeq(target.Path, "/") {
-		add(segment, 20) // as long as the token in a webhook's URL
+		add(segment, 20) // a segment this long may be a token, as in a webhook's URL
 	}
 	for _, f := range body {
 		if credentialName.MatchString(f.name) {
@@ -82,7 +83,8 @@ func findSecrets(target *url.URL, body []field, callers ...headers) secrets {
 			}
 		}
 	}
-	slices.SortFunc(found, func(a, b string) int { return len(b) - len(a) }) // so that a part never hides the whole in part
+	// The longest secrets go first. Otherwise a short secret inside a long one would be hidden, and the rest of the long one shown.
+	slices.SortFunc(found, func(a, b string) int { return len(b) - len(a) })
 	var pairs, words []string
 	for _, secret := range found {
 		if len(secret) < shortestHide && wordOrEscape.FindString(secret) == secret {
@@ -95,7 +97,8 @@ func findSecrets(target *url.URL, body []field, callers ...headers) secrets {
 }
 
 func (s secrets) hide(text string) string {
-	if text = s.anywhere.Replace(text); len(s.words) == 0 {
+	text = s.anywhere.Replace(text)
+	if len(s.words) == 0 {
 		return text
 	}
 	return wordOrEscape.ReplaceAllStringFunc(text, func(word string) string {

@@ -1,4 +1,4 @@
-// Package demo plays repeated requests against a payment service, bare and through a gateway.
+// Package demo sends repeated requests to a small payment service, first directly and then through a gateway.
 package demo
 
 import (
@@ -9,7 +9,8 @@ import (
 	"strings"
 )
 
-// Run prints what the service counted. It fails if idem let a repeat through.
+// Run plays each story without and with idem, and prints how often the service charged.
+// It returns an error if idem let a repeat through.
 func Run(ctx context.Context, out io.Writer) (err error) {
 	payments := &service{}
 	stage, err := newStage(ctx, payments, map[string][]string{"admin-listen": {"off"}})
@@ -20,14 +21,17 @@ func Run(ctx context.Context, out io.Writer) (err error) {
 
 	var report report
 	for _, story := range stories {
-		if err := story.play(ctx, newCustomer(stage.client, stage.bareURL, payments)); err != nil {
+		err = story.play(ctx, newCustomer(stage.client, stage.bareURL, payments))
+		if err != nil {
 			return err
 		}
-		bare, guarded := payments.settle(), newCustomer(stage.client, stage.gateway.URL(), payments)
-		if err := story.play(ctx, guarded); err != nil {
+		bare := payments.takeBill()
+		guarded := newCustomer(stage.client, stage.gateway.URL(), payments)
+		err = story.play(ctx, guarded)
+		if err != nil {
 			return err
 		}
-		report = append(report, row{story.title, bare, payments.settle(), guarded.repeatsGot()})
+		report = append(report, row{story.title, bare, payments.takeBill(), guarded.repeatsGot()})
 	}
 	if _, err := io.WriteString(out, report.String()); err != nil {
 		return err
@@ -35,6 +39,7 @@ func Run(ctx context.Context, out io.Writer) (err error) {
 	return report.check()
 }
 
+// row is one story's line in the report: the charges without idem (bare) and with it (guarded).
 type row struct {
 	title         string
 	bare, guarded bill

@@ -11,11 +11,11 @@ import (
 	"time"
 )
 
-// RunWithDashboard tells the story, and then serves a dashboard with live traffic at an address until ctx ends.
+// RunWithDashboard does what [Run] does. It then serves the dashboard at the address, and sends live traffic until ctx ends.
 func RunWithDashboard(ctx context.Context, out io.Writer, address string) (err error) {
 	stage, err := newStage(ctx, &service{}, map[string][]string{
 		"admin-listen": {address}, "instance": {"demo"}, "labels": {"json:order_id,json:customer"},
-		// A lost reply can soon be released without force.
+		// These are short, so that the record of a lost reply can soon be released without force.
 		"lease": {"1s"}, "timeout": {"2s"},
 		// Records expire, so that memory stays level however long this runs.
 		"retention": {"10m"}, "keep-unknown": {"1h"},
@@ -35,29 +35,30 @@ func RunWithDashboard(ctx context.Context, out io.Writer, address string) (err e
 	return nil
 }
 
-// maxVisits bounds the customers under way, should the machine stall.
-const maxVisits = 32
+// maxCustomers limits how many customers pay at once, so that they do not pile up if the machine stalls.
+const maxCustomers = 32
 
-// sendCustomers returns when ctx has ended and the last customer has left.
+// sendCustomers starts one customer after another until ctx ends, and then waits for the last of them.
 func (s *stage) sendCustomers(ctx context.Context) {
-	var visits sync.WaitGroup
-	defer visits.Wait()
-	room := make(chan struct{}, maxVisits)
+	var customers sync.WaitGroup
+	defer customers.Wait()
+	slots := make(chan struct{}, maxCustomers)
 	for order, start := 0, time.Now(); pause(ctx, gapAt(time.Since(start))); order++ {
-		room <- struct{}{}
-		visits.Go(func() {
-			defer func() { <-room }()
-			_ = s.visit(ctx, order) // the dashboard shows what became of it
+		slots <- struct{}{}
+		customers.Go(func() {
+			defer func() { <-slots }()
+			_ = s.playCustomer(ctx, order) // the dashboard shows what became of it
 		})
 	}
 }
 
-// gapAt is the time between two customers. It swells and ebbs, as a shop's traffic does.
+// gapAt returns the time to wait before the next customer. The rate rises and falls, as a shop's traffic does.
 func gapAt(elapsed time.Duration) time.Duration {
 	perSecond := 9 + 3*math.Sin(elapsed.Seconds()/13)
 	return time.Duration((0.5 + rand.Float64()) / perSecond * float64(time.Second))
 }
 
+// pause waits for the given time. It returns false if ctx ends first.
 func pause(ctx context.Context, length time.Duration) (goOn bool) {
 	select {
 	case <-time.After(length):
@@ -67,8 +68,9 @@ func pause(ctx context.Context, length time.Duration) (goOn bool) {
 	}
 }
 
-// visit plays one customer. The rare kinds go by the order's number, so that each appears within the first seconds.
-func (s *stage) visit(ctx context.Context, order int) error {
+// playCustomer sends one customer's requests. Rare events, such as a lost reply, are chosen by the order's number
+// and not by chance, so that each of them appears within the first seconds.
+func (s *stage) playCustomer(ctx context.Context, order int) error {
 	c, dollars := newCustomer(s.client, s.gateway.URL(), nil), 5+rand.IntN(95)
 	c.order = fmt.Sprintf(`"order_id":"ord-%d","customer":"cus-%d",`, 10001+order, 100+rand.IntN(900))
 	retry := func(dollars int) error {
@@ -77,7 +79,8 @@ func (s *stage) visit(ctx context.Context, order int) error {
 		}
 		return c.pay(ctx, dollars)
 	}
-	switch luck := rand.IntN(100); {
+	luck := rand.IntN(100)
+	switch {
 	case order%173 == 0 || order == 2 || order == 9:
 		c.order += `"lose_reply":true,`
 		return errors.Join(c.pay(ctx, dollars), retry(dollars))

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// bankTime is long enough for a second click to arrive while the first is being charged.
+// bankTime is how long a charge takes. It is long enough for a second click to arrive while the first is being charged.
 const bankTime = 50 * time.Millisecond
 
 // service is a payment API that knows nothing of idempotency.
@@ -55,8 +55,8 @@ func (s *service) afterNextCharge(call func()) {
 // bill is what the service has charged.
 type bill struct{ charges, dollars int }
 
-// settle returns the charges since the last call.
-func (s *service) settle() (b bill) {
+// takeBill returns the charges since the last call, and starts a new bill.
+func (s *service) takeBill() (b bill) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	b, s.charged = s.charged, bill{}

@@ -21,7 +21,7 @@ type stage struct {
 	client  *http.Client
 }
 
-// newStage gives the gateway these flags, and a store that leaves nothing behind.
+// newStage starts the service, and a gateway with these flags. The gateway's store is in memory, so the demo leaves no file behind.
 func newStage(ctx context.Context, payments *service, flags map[string][]string) (*stage, error) {
 	socket, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
@@ -30,7 +30,7 @@ func newStage(ctx context.Context, payments *service, flags map[string][]string)
 	s := &stage{
 		server:  &http.Server{Handler: payments, ReadHeaderTimeout: time.Minute},
 		bareURL: "http://" + socket.Addr().String(),
-		// Without reuse the client neither retries on its own nor leaves a connection open.
+		// The client does not reuse connections, so it never retries by itself and leaves no connection open.
 		client: &http.Client{Transport: &http.Transport{DisableKeepAlives: true}, Timeout: 30 * time.Second},
 	}
 	input := config.Input{Flags: map[string][]string{"upstream": {s.bareURL}, "listen": {"127.0.0.1:0"}, "store": {"memory:"}}}

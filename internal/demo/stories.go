@@ -46,7 +46,7 @@ type customer struct {
 	url     string
 	service *service
 	key     string
-	// order has more members for the body, each with its comma.
+	// order holds further JSON members for the request's body, each followed by a comma.
 	order string
 
 	mu      sync.Mutex
