@@ -90,9 +90,10 @@ func (x *Exchange) appendTags(token []byte) []byte {
 // The tags are signed too, so nobody can cut them off.
 func (x *Exchange) sign(key *mac.Key, token []byte) (signature [tokenHeadSize - tokenSignedEnd]byte) {
 	state := key.Start()
-	state.Scratch = x.appendListed(state.Scratch)
-	listedEnd := len(state.Scratch)
-	text := append(state.Scratch, token[:tokenSignedEnd]...)
+	// The listed credentials go in behind their length, so they are first put together in front of the message.
+	text := x.appendListed(state.Scratch)
+	listedEnd := len(text)
+	text = append(text, token[:tokenSignedEnd]...)
 	text = wire.Append(wire.Append(text, x.request.Scope), text[:listedEnd])
 	if tags := token[tokenHeadSize:]; len(tags) > 0 {
 		text = wire.Append(text, tags)
