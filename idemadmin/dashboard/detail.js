@@ -3,7 +3,7 @@
 import { getRecord } from "./api.js";
 import { describeBody } from "./body.js";
 import { $, html, say } from "./dom.js";
-import { count, date, labelsOf, requestOf, tones } from "./format.js";
+import { count, date, labelsOf, requestOf, stepsOf, tones } from "./format.js";
 import { openSettle } from "./settle.js";
 
 const dialog = $("detail");
@@ -32,6 +32,7 @@ function describe(record) {
     html("p", {}, html("span", { class: `pill ${tones[record.state]}` }, record.state), " ", meanings[record.state]),
     record.unreadable && html("p", { class: "note warn" }, `This record cannot be read: ${record.unreadable}.`),
     labels.length && section("Labels", facts(labels)),
+    stepsOf(record).length && describeSteps(record),
     section("Work", facts([
       ["Request", requestOf(record)], ["Key", code(record.key)], ["Scope", code(record.scope)], ["Operation", record.op],
       ["Strategy", record.strategy], ["Namespace", record.namespace], ["Attempt", record.attempt && String(record.attempt)],
@@ -41,6 +42,13 @@ function describe(record) {
     ])),
     record.result && describeResult(record),
   ].filter(Boolean);
+}
+
+function describeSteps(record) {
+  const advice = "These steps have happened. If you release the record, the same request resumes after them, and they do not run again.";
+  return section("Finished steps",
+    facts(stepsOf(record).map((step) => [step.name, date(step.finished_at)])),
+    record.state === "unknown" && html("p", { class: "note" }, advice));
 }
 
 function describeResult({ id, result }) {

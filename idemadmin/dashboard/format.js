@@ -17,6 +17,7 @@ export function age(time) {
 
 export const labelsOf = (record) => Object.entries(record.labels ?? {});
 export const requestOf = (record) => [record.method, record.path].filter(Boolean).join(" ") || record.op || record.strategy;
+export const stepsOf = (record) => record.steps ?? [];
 export const keyOf = (record) => record.key || record.id;
 
 // A label's name goes with its value, because an order and a customer can have the same number. A trace's id tells a person nothing.

@@ -2,7 +2,7 @@
 
 import { changeRecords, events } from "./api.js";
 import { $, html, say, setText } from "./dom.js";
-import { count, nameOf, number, requestOf } from "./format.js";
+import { count, nameOf, number, requestOf, stepsOf } from "./format.js";
 import { readResult } from "./result.js";
 
 const actions = {
@@ -11,11 +11,13 @@ const actions = {
     past: "Released",
     purpose: "Release a record only if its work did not happen.",
     consequence: () => "A released key runs again on its next retry. If the work did happen, it will happen twice.",
+    steps: "Releasing lets the same request resume after them, and they do not run again.",
   },
   resolve: {
     verb: "Resolve",
     past: "Resolved",
     purpose: "Resolve a record if its work did happen, with the response that its caller should have got.",
+    steps: "Resolving says that the rest of the work happened too: no further step will run.",
     consequence: (n) => "Retries get this response, and the work does not run again. A resolved result never changes."
       + (n > 1 ? ` All ${number(n)} records get the same response, so it should hold nothing that belongs to just one.` : ""),
   },
@@ -51,7 +53,7 @@ function showStep(step, title = `${actions[action].verb} ${count(records.length,
   $("force-offer").hidden = step !== "form" || !$("force").checked;
   $("settle-summary").replaceChildren(...summary.filter(Boolean));
   say($("settle-scope"), step === "report" ? "" : describeScope());
-  listNames(records.map((record) => [record, requestOf(record)]));
+  listNames(records.map((record) => [record, requestOf(record) + (stepsOf(record).length ? `, after ${stepNames([record])}` : "")]));
   // The confirming button never gets the focus, because an Enter key that is still held would press it.
   $(step !== "form" ? "settle-title" : action === "resolve" ? "result-status" : "reason").focus();
 }
@@ -63,6 +65,15 @@ function describeScope() {
   const parts = kinds.slice(0, requestsShown).map(([request, some]) => `${number(some.length)} × ${request}`);
   if (kinds.length > requestsShown) parts.push(`and ${count(kinds.length - requestsShown, "other request")}`);
   return `You selected ${parts.join(", ")}. ${meaning}`;
+}
+
+const stepNames = (some) => [...new Set(some.flatMap(stepsOf).map((step) => step.name))].join(", ");
+
+// Says what the action means for work that stopped halfway, or returns nothing if no record has finished steps.
+function describeSteps() {
+  const begun = records.filter((record) => stepsOf(record).length);
+  if (!begun.length) return undefined;
+  return html("p", { class: "note" }, `${count(begun.length, "record")} ${begun.length === 1 ? "has" : "have"} finished steps: ${stepNames(begun)}. ${actions[action].steps}`);
 }
 
 // Force applies to the whole selection, and not only to the record that was refused.
@@ -119,6 +130,7 @@ async function review() {
     setText($("settle-confirm"), what);
     showStep("confirm", `${what}?`, [
       html("p", { class: "note warn" }, actions[action].consequence(records.length)),
+      describeSteps(),
       change.force && html("p", { class: "note bad" }, describeForce()),
       typed.text && html("pre", { tabindex: 0 }, typed.text),
       html("p", {}, html("span", { class: "muted" }, "Reason: "), change.reason),

@@ -2,7 +2,7 @@
 
 import { openDetail } from "./detail.js";
 import { html, setText } from "./dom.js";
-import { age, date, keyOf, labelsOf, nameOf, number, requestOf, tones } from "./format.js";
+import { age, count, date, keyOf, labelsOf, nameOf, number, requestOf, stepsOf, tones } from "./format.js";
 
 const pageSize = 50;
 
@@ -64,7 +64,7 @@ export class RecordTable {
   #placeRows(page) {
     const old = this.#rows;
     this.#rows = new Map(page.map((record) => {
-      const identity = record.id + record.version + record.state;
+      const identity = record.id + record.version + record.state + stepsOf(record).length;
       return [identity, old.get(identity) ?? this.#newRow(record)];
     }));
     for (const [identity, row] of old) if (!this.#rows.has(identity)) row.element.remove();
@@ -79,10 +79,12 @@ export class RecordTable {
     const box = this.#selection && html("input", { type: "checkbox", "aria-label": `Select ${nameOf(record)}`, click: (event) => this.#pick(record, event) });
     const labels = labelsOf(record).map(([name, value]) => html("span", { class: "label" }, html("span", { class: "muted" }, name), " ", html("bdi", {}, value)));
     const time = html("time", { datetime: record.started_at, title: date(record.started_at) });
+    const steps = stepsOf(record).map((step) => step.name);
+    const stepsHint = steps.length && html("span", { class: "pill busy", title: steps.join(", ") }, `${count(steps.length, "step")} finished`);
     const element = html("tr", {},
       box ? cell("pick", html("label", {}, box)) : cell("state", html("span", { class: `pill ${tones[record.state]}` }, record.state)),
       cell("labels", labels.length ? labels : html("span", { class: "muted" }, record.unreadable ? "Cannot be read" : "None")),
-      cell("request", requestOf(record)),
+      cell("request", requestOf(record), " ", stepsHint),
       cell("key", html("button", { class: "link", title: "Show this record", click: () => openDetail(record.id) }, keyOf(record))),
       cell("age", time));
     const refresh = () => {
