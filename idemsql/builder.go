@@ -102,15 +102,28 @@ func (b *builder) selection(into Into) []any {
 	return pointers
 }
 
-// update starts an UPDATE whose last assignment is to a column that the guard keeps to itself.
-func (r *rowRef) update(set Values, guarded string) *builder {
+// update starts an UPDATE with the caller's assignments. The guard's own must follow.
+func (r *rowRef) update(set Values) *builder {
 	b := r.build("UPDATE ").table().text(" SET ")
 	for _, name := range appendNames(make([]string, 0, 8), set) {
-		if b.name(name).text(" = ").value(set[name]).text(", "); r.dialect.sameColumn(name, guarded) {
+		b.name(name).text(" = ").value(set[name]).text(", ")
+	}
+	return b
+}
+
+// assign starts the assignment to a column that the guard keeps to itself, and so must not be among the caller's.
+func (b *builder) assign(set Values, guarded string) *builder {
+	for name := range set {
+		if b.row.dialect.sameColumn(name, guarded) {
 			b.err = fmt.Errorf("the column %s is the guard's to set", guarded)
 		}
 	}
 	return b.name(guarded).text(" = ")
+}
+
+// raise adds one to the version column.
+func (b *builder) raise(set Values, version string) *builder {
+	return b.assign(set, version).name(version).text(" + 1")
 }
 
 func (b *builder) exec(ctx context.Context) (changed int64, err error) {
@@ -127,8 +140,4 @@ func (b *builder) scan(ctx context.Context, pointers []any) (found bool, err err
 		return false, b.err
 	}
 	return b.row.QueryRow(ctx, sqldriver.Statement{SQL: string(b.sql), Args: b.args}, pointers...)
-}
-
-func (d *dialect) sameColumn(a, b string) bool {
-	return a == b || d.family != PostgreSQL && strings.EqualFold(a, b)
 }

@@ -45,7 +45,7 @@ type DB[Tx any] struct {
 	progress    atomic.Int64  // counts the transactions that have begun
 	turns       turns
 	ending      deadline.Shared // of commits and rollbacks
-	indexes     sync.Map        // from a table's name to its *uniqueIndexes
+	catalogs    sync.Map        // from a table's name to its *catalog
 
 	stopSweeper func()
 }

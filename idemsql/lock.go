@@ -6,12 +6,10 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/sqldriver"
-	"github.com/idem/idem/internal/wire"
 )
 
 // Row names a row to lock, and the columns to read from it, which may be none.
@@ -31,7 +29,7 @@ func (t Table[Tx]) Lock(ctx context.Context, tx Tx, wait time.Duration, rows ...
 	type target struct {
 		rowRef
 		into  Into
-		order string
+		order []string
 	}
 	targets := make([]target, len(rows))
 	for i, row := range rows {
@@ -39,11 +37,12 @@ func (t Table[Tx]) Lock(ctx context.Context, tx Tx, wait time.Duration, rows ...
 		if err != nil {
 			return t.wrap(err)
 		}
-		if targets[i].rowRef, targets[i].into = ref, row.Into; len(rows) > 1 {
-			targets[i].order = string(ref.appendKey(nil))
+		targets[i] = target{rowRef: ref, into: row.Into}
+		if len(rows) > 1 {
+			targets[i].order = ref.lockOrder()
 		}
 	}
-	slices.SortFunc(targets, func(a, b target) int { return strings.Compare(a.order, b.order) })
+	slices.SortFunc(targets, func(a, b target) int { return slices.Compare(a.order, b.order) })
 	for i := range targets {
 		found, err := targets[i].lock(ctx, targets[i].into, time.Until(until))
 		if kindOf(err) == lockTimeout {
@@ -53,23 +52,6 @@ func (t Table[Tx]) Lock(ctx context.Context, tx Tx, wait time.Duration, rows ...
 		}
 	}
 	return nil
-}
-
-// appendKey is the same for values that differ only in their Go type, such as 7 and "7". Histories are stored under it.
-func (r *rowRef) appendKey(dst []byte) []byte {
-	for _, name := range r.columns {
-		var text string
-		switch value := plain(r.key[name]).(type) {
-		case []byte:
-			text = string(value)
-		case time.Time:
-			text = value.UTC().Format(time.RFC3339Nano)
-		default:
-			text = fmt.Sprint(value)
-		}
-		dst = wire.Append(wire.Append(dst, name), text)
-	}
-	return dst
 }
 
 func (r *rowRef) lock(ctx context.Context, into Into, wait time.Duration) (found bool, err error) {

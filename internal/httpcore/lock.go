@@ -65,6 +65,12 @@ func refuseLockName(place string, several bool) error {
 
 // takeLock sets x.Run. If the lock cannot be had it frees the key, and that of a guard further out.
 func (x *Exchange) takeLock(work Work) (Action, error) {
+	// The lock is held until the commit of a transaction further out. If idem cannot see that commit, the handler must not run.
+	if err := idem.AfterTransaction(x.req.Context(), func() {}); err != nil {
+		work.Release()
+		return Refuse, &idem.Error{Code: idem.ErrRolledBack, Err: err,
+			Detail: "This request's lock could not be held until its commit, so it was not run. Tell the service's developer."}
+	}
 	held, err := x.core.locker.Lock(work.Context(), strings.Clone(x.lockName))
 	if err != nil {
 		idem.MarkRetryable(x.req.Context())
@@ -125,7 +131,7 @@ func (w *lockedWork) lapseIfLate() {
 
 func (w *lockedWork) unlock() {
 	w.stop()
-	// The locker has logged a lost lock, idemsql has logged a commit that it cannot see, and the work's own answer stands.
+	// The locker has logged a lost lock, takeLock has refused a commit that idem cannot see, and the work's own answer stands.
 	_ = idem.AfterTransaction(w.outer, func() { _ = w.held.Unlock() })
 }
 

@@ -200,6 +200,10 @@ func (a *app[Tx]) tests() map[string]func() {
 		"versions":                            a.versions,
 		"row locks":                           a.rowLocks,
 		"states":                              a.states,
+		"a move raises the version":           a.moveRaisesTheVersion,
+		"a key has one history":               a.keyHasOneHistory,
+		"a lock lasts until the commit":       a.lockLastsUntilTheCommit,
+		"an unseen commit is refused":         a.unseenCommitIsRefused,
 		"names and values stay text":          a.namesStayText,
 	}
 }
