@@ -41,7 +41,8 @@ func (c delayedTable) SwapBuckets(_ context.Context, rows []Row) (all bool, _ er
 	all = true
 	c.roundTrip(func() {
 		for _, row := range rows {
-			if row.Version++; c.rows[row.Bucket].Version+1 == row.Version {
+			row.Version++
+			if c.rows[row.Bucket].Version+1 == row.Version {
 				c.rows[row.Bucket] = row
 			} else {
 				all = false
