@@ -6,11 +6,10 @@ package idemamqp
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"fmt"
-	"sync"
 
 	amqp "github.com/rabbitmq/amqp091-go"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemmq"
@@ -46,65 +45,83 @@ func New(engine *idem.Engine, options Options, handler Handler) (*Consumer, erro
 	return &Consumer{core, handler}, nil
 }
 
-// Consume handles messages one at a time. One that failed waits out its pause aside, and takes up a place
-// of the channel's prefetch meanwhile. Consume returns nil when ctx ends, after finishing the current
-// message and requeueing the others, and an error when the channel closes or the queue is deleted.
+// maxPausing bounds the failed messages that one call of Consume keeps aside.
+const maxPausing = 1000
+
+// Consume handles messages one at a time. One that failed waits out its pause aside, while later ones overtake it.
+// Consume returns nil when ctx ends, after finishing the current message and requeueing those that
+// are pausing, and an error when the channel closes or the queue is deleted.
+//
+// It sets the channel's prefetch to one. The server's consumer timeout also runs for a prefetched message,
+// and closes the channel, which costs every such message a delivery before the handler has seen it.
 func (c *Consumer) Consume(ctx context.Context, channel *amqp.Channel, queue string) error {
-	tag := "idem-" + rand.Text()
-	deliveries, err := channel.Consume(queue, tag, false, false, false, false, nil)
-	if err != nil {
-		return fmt.Errorf("idemamqp: consume from %q: %w", queue, err)
+	if err := channel.Qos(1, 0, false); err != nil {
+		return fmt.Errorf("idemamqp: set the prefetch: %w", err)
 	}
-	var pausing sync.WaitGroup
-	defer pausing.Wait()
+	current, err := subscribe(channel, queue)
+	if err != nil {
+		return err
+	}
+	var pausing errgroup.Group
+	pausing.SetLimit(maxPausing)
+	defer pausing.Wait() //nolint:errcheck // a pause cannot fail
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	for ctx.Err() == nil {
+	for {
 		select {
 		case <-ctx.Done():
-		case delivery, open := <-deliveries:
+			c.unsubscribe(ctx, current)
+			return nil
+		case delivery, open := <-current.deliveries:
 			if !open {
 				return fmt.Errorf("idemamqp: deliveries from %q have stopped: open a new channel, see that the queue exists, and consume again: %w", queue, amqp.ErrClosed)
 			}
-			if requeue := c.handle(ctx, queue, &delivery); requeue != nil {
-				pausing.Go(requeue)
+			outcome := c.decide(ctx, queue, delivery)
+			if ctx.Err() != nil { // the answer comes last, since it would bring the next message
+				c.unsubscribe(ctx, current)
+				c.answer(ctx, delivery, outcome)
+				return nil
 			}
+			if outcome.Action != idemmq.Retry {
+				c.answer(ctx, delivery, outcome)
+				continue
+			}
+			next, err := c.resubscribe(ctx, current)
+			pausing.Go(func() error {
+				c.answer(ctx, delivery, outcome)
+				return nil
+			})
+			if err != nil {
+				return err
+			}
+			current = next
 		}
 	}
-	// If this fails the channel is closed, which ends the deliveries and requeues them too.
-	c.core.BrokerFailed(ctx, "cancel", channel.Cancel(tag, false))
-	for delivery := range deliveries {
-		c.core.BrokerFailed(ctx, "nack", delivery.Nack(false, true))
-	}
-	return nil
 }
 
 // Handle is for a loop of your own, without automatic acknowledgement. It handles
 // one delivery and answers the server. After a failure that includes the pause.
 func (c *Consumer) Handle(ctx context.Context, queue string, delivery amqp.Delivery) {
-	if requeue := c.handle(ctx, queue, &delivery); requeue != nil {
-		requeue()
-	}
+	c.answer(ctx, delivery, c.decide(ctx, queue, delivery))
 }
 
-// handle answers the server, or returns the function that does so after a pause.
-func (c *Consumer) handle(ctx context.Context, queue string, delivery *amqp.Delivery) (requeue func()) {
-	own := &Delivery{Delivery: *delivery, Queue: queue}
+func (c *Consumer) decide(ctx context.Context, queue string, delivery amqp.Delivery) idemmq.Outcome {
+	own := &Delivery{Delivery: delivery, Queue: queue}
 	own.Acknowledger = &own.held
-	outcome := c.core.Handle(ctx, own, c.work)
+	return c.core.Hold(ctx, own, c.work, idemmq.BrokerPatience)
+}
+
+// answer tells the server the outcome. Before a retry it pauses, since the server would deliver again at once.
+func (c *Consumer) answer(ctx context.Context, delivery amqp.Delivery, outcome idemmq.Outcome) {
 	switch outcome.Action {
 	case idemmq.Acknowledge:
 		c.core.BrokerFailed(ctx, "ack", delivery.Ack(false))
 	case idemmq.Discard:
 		c.core.BrokerFailed(ctx, "reject", delivery.Reject(false))
 	case idemmq.Retry:
-		failed := *delivery
-		return func() {
-			outcome.Wait(ctx)
-			c.core.BrokerFailed(ctx, "nack", failed.Nack(false, true))
-		}
+		outcome.Wait(ctx)
+		c.core.BrokerFailed(ctx, "nack", delivery.Nack(false, true))
 	}
-	return nil
 }
 
 func (c *Consumer) work(ctx context.Context, delivery *Delivery) ([]byte, error) {

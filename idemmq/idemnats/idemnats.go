@@ -18,9 +18,6 @@ import (
 	"github.com/idem/idem/idemmq"
 )
 
-// prefetch is far below the client's own 500, since the ack wait also runs for messages in the buffer.
-const prefetch = 16
-
 // Options are those of [idemmq].
 type Options = idemmq.Options[jetstream.Msg]
 
@@ -45,6 +42,9 @@ func New(engine *idem.Engine, options Options, handler Handler) (*Consumer, erro
 
 // Consume handles messages one at a time. It returns nil when ctx ends, after finishing the current
 // one, and an error when from can deliver no more. Call it several times to handle several at once.
+//
+// It asks for a message only when it is free to handle one, however many options allow. The ack wait also
+// runs for a message in a buffer, which would use up its deliveries before the handler had seen it.
 func (c *Consumer) Consume(ctx context.Context, from jetstream.Consumer, options ...jetstream.PullMessagesOpt) error {
 	info, err := from.Info(ctx)
 	if err != nil {
@@ -53,40 +53,46 @@ func (c *Consumer) Consume(ctx context.Context, from jetstream.Consumer, options
 	if info.Config.AckPolicy != jetstream.AckExplicitPolicy {
 		return fmt.Errorf("idemnats: the consumer %q has the policy %v, which would lose a message that failed: use jetstream.AckExplicitPolicy", info.Name, info.Config.AckPolicy)
 	}
-	if len(options) == 0 {
-		options = append(options, jetstream.PullMaxMessages(prefetch))
-	}
-	messages, err := from.Messages(options...)
+	messages, err := from.Messages(oneAtATime(options)...)
 	if err != nil {
 		return fmt.Errorf("idemnats: subscribe: %w", err)
 	}
 	defer messages.Stop()
-	defer context.AfterFunc(ctx, messages.Stop)()
+	defer context.AfterFunc(ctx, messages.Drain)() // unlike Stop, this hands over a message that is on its way
+	pulling, cancel := idemmq.WithStopGrace(ctx)
+	defer cancel()
 	ackWait := slices.Min(append(info.Config.BackOff, info.Config.AckWait))
-	for {
-		msg, err := messages.Next()
-		select {
-		case <-ctx.Done():
-			return nil
-		default:
-		}
+	for ctx.Err() == nil {
+		msg, err := messages.Next(jetstream.NextContext(pulling))
 		switch {
 		case err == nil:
 			c.Handle(ctx, msg, ackWait)
+		case ctx.Err() != nil:
 		case errors.Is(err, jetstream.ErrNoHeartbeat): // the client asks again by itself
 			c.core.BrokerFailed(ctx, "pull", err)
 		default:
 			return fmt.Errorf("idemnats: pull: %w", err)
 		}
 	}
+	return nil
+}
+
+// oneAtATime replaces the options that size the client's buffer. The client takes no limit in bytes beside one in messages.
+func oneAtATime(options []jetstream.PullMessagesOpt) []jetstream.PullMessagesOpt {
+	kept := slices.DeleteFunc(slices.Clone(options), func(option jetstream.PullMessagesOpt) bool {
+		_, inBytes := option.(jetstream.PullMaxBytes)
+		return inBytes
+	})
+	return append(kept, jetstream.PullMaxMessages(1), jetstream.PullThresholdMessages(1))
 }
 
 // Handle is for a loop of your own, on a consumer with explicit acknowledgement. It handles one message and answers
 // the server. Meanwhile it reports progress three times per ackWait, for which zero means the server's default of 30 s.
+// A message that has to wait for a running copy, or for the store, is kept for as long as that takes.
 func (c *Consumer) Handle(ctx context.Context, msg jetstream.Msg, ackWait time.Duration) {
 	progress := reportProgress(msg, cmp.Or(max(ackWait, 0), 30*time.Second)/3)
 	defer progress.stop()
-	outcome := c.core.Handle(ctx, msg, c.work)
+	outcome := c.core.Hold(ctx, msg, c.work, idem.Forever)
 	progress.stop() // a later report would replace the delay of a Nak
 	switch outcome.Action {
 	case idemmq.Acknowledge:

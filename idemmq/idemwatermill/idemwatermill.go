@@ -28,12 +28,12 @@ func New(engine *idem.Engine, options Options) (message.HandlerMiddleware, error
 	}
 	return func(handler message.HandlerFunc) message.HandlerFunc {
 		return func(msg *message.Message) (produced []*message.Message, _ error) {
-			outcome := core.Handle(msg.Context(), msg, func(ctx context.Context, msg *message.Message) (_ []byte, err error) {
+			outcome := core.Hold(msg.Context(), msg, func(ctx context.Context, msg *message.Message) (_ []byte, err error) {
 				if produced, err = run(ctx, handler, msg); err != nil {
 					return nil, err
 				}
 				return encode(produced), nil
-			})
+			}, idemmq.BrokerPatience)
 			switch {
 			case outcome.Action == idemmq.Retry:
 				outcome.Wait(msg.Context())
