@@ -66,6 +66,8 @@ func (ch *chain) Describe(*http.Request) *http.Request { return Request(ch.c) }
 
 func (ch *chain) Route(*http.Request) string { return ch.c.Path() }
 
+func (ch *chain) RouteNamesMethod(r *http.Request) bool { return ch.c.RouteInfo().Method == r.Method }
+
 func (*chain) Repeatable() bool { return true }
 
 type contextKey struct{}

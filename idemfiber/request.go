@@ -49,6 +49,9 @@ func (v *view) Route() string {
 	return ""
 }
 
+// RouteNamesMethod holds for every route, since Fiber registers each for a method.
+func (v *view) RouteNamesMethod() bool { return v.Route() != "" }
+
 func (v *view) Target() (path, query string) {
 	target := v.c.Request().Header.RequestURI()
 	if !bytes.HasPrefix(target, []byte("/")) {

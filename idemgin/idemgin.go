@@ -82,6 +82,9 @@ func (ch *chain) Describe(*http.Request) *http.Request { return Request(ch.c) }
 
 func (ch *chain) Route(*http.Request) string { return ch.c.FullPath() }
 
+// RouteNamesMethod holds for every route, since Gin registers each for a method.
+func (ch *chain) RouteNamesMethod(r *http.Request) bool { return ch.Route(r) != "" }
+
 // Repeatable is false, since Gin goes through its handlers only once.
 func (*chain) Repeatable() bool { return false }
 

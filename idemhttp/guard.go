@@ -9,6 +9,7 @@
 package idemhttp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,7 +37,7 @@ func New(engine *idem.Engine, options Options) (*Guard, error) {
 	if err != nil {
 		return nil, fmt.Errorf("idemhttp: %w", err)
 	}
-	return newGuard(shared, options)
+	return newGuard(shared, options, Options{})
 }
 
 // With returns a guard for routes that need other options. change gets a copy of this guard's.
@@ -54,11 +55,14 @@ func (g *Guard) With(change func(*Options)) (*Guard, error) {
 	if options.Strategy == StrategyWebhook && g.options.Strategy != StrategyWebhook {
 		options.dropInherited(&g.options)
 	}
-	return newGuard(g.guard.Core.Shared, options)
+	return newGuard(g.guard.Core.Shared, options, g.options)
 }
 
-func newGuard(shared *httpcore.Shared, options Options) (*Guard, error) {
+func newGuard(shared *httpcore.Shared, options, inherited Options) (*Guard, error) {
 	core, err := httpcore.New(shared, options.forCore())
+	if err == nil {
+		err = options.checkUsed(inherited)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("idemhttp: %w", err)
 	}
@@ -80,7 +84,12 @@ func newGuard(shared *httpcore.Shared, options Options) (*Guard, error) {
 // Validate returns the error that [New] would find in the options, other than in Buffers.
 func (o Options) Validate() error {
 	core := o.forCore()
-	return core.Validate()
+	return cmp.Or(core.Validate(), o.checkUsed(Options{}))
+}
+
+func (o Options) checkUsed(inherited Options) error {
+	own, theirs := o.forCore(), inherited.forCore()
+	return own.CheckUsed(&theirs)
 }
 
 // EffectivePolicy returns the Policy of valid options with their strategy's defaults filled in,

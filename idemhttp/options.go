@@ -10,7 +10,8 @@ import (
 	"github.com/idem/idem/lock"
 )
 
-// Options configure a [Guard]. The zero value is the safe default.
+// Options configure a [Guard]. The zero value is the safe default. An option that the strategy has no
+// use for, such as Required with [StrategyToken], is an error, unless [Guard.With] has only inherited it.
 //
 // A source names a place in the request: "header:NAME", "query:NAME",
 // "cookie:NAME", "path:NAME", "form:NAME", "json:a.b", "xml:a.b", "jwt:CLAIM" or
@@ -20,7 +21,8 @@ type Options struct {
 	Strategy Strategy
 	// KeyHeader carries the key. Default: Idempotency-Key.
 	KeyHeader string
-	// Required refuses a POST or PATCH that has no key. Default: it passes, unprotected.
+	// Required refuses a POST or PATCH that has no key. It also refuses a PUT, a DELETE or another write whose
+	// route names that method, as "DELETE /orders/{id}" does, in the router or in Route. Default: such a request passes, unprotected.
 	Required bool
 	// ID names the sources of a resource's id, or of a webhook's event id. Each must have one value.
 	ID []string

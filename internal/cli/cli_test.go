@@ -37,7 +37,7 @@ func TestExitStatusAndMessage(t *testing.T) {
 		"completion bash":                {0, "complete .* idem"},
 		"__complete serve --on-failure=": {0, "hold\nrerun"},
 		"config check good.yaml":         {0, `POST /pay +key \(optional\) +- +7d +hold`},
-		"config check --config good.yaml --require-key --scope header:A --scope-trusted": {0, `any other +key \(required\) +header:A \(trusted\) +24h`},
+		"config check --config good.yaml --require-key --scope header:A --scope-trusted": {0, `any other +key \(required for POST and PATCH\) +header:A \(trusted\) +24h`},
 
 		"keygen":                                      {0, `^[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f-]{21}\n$`},
 		"keygen --v7 -n 2":                            {0, `^([0-9a-f-]{14}7[0-9a-f-]{21}\n){2}$`},

@@ -71,16 +71,19 @@ func describe(out io.Writer, c *config.Config) error {
 		if core := (httpcore.Options{ScopeFrom: guard.ScopeFrom, ScopeTrusted: guard.ScopeTrusted}); core.TrustsScope() {
 			scope += " (trusted)"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", match, spellStrategy(&guard), scope,
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", match, spellStrategy(route), scope,
 			spell(cmp.Or(policy.Retention, defaults.Retention)), cmp.Or(policy.OnFailure, defaults.OnFailure))
 	}
 	return table.Flush()
 }
 
-func spellStrategy(guard *idemhttp.Options) string {
+func spellStrategy(route *config.Route) string {
+	guard := &route.Guard
 	words := slices.Concat([]string{string(cmp.Or(guard.Strategy, idemhttp.StrategyKey)), string(guard.Webhook.Sender)}, guard.ID)
 	switch {
-	case words[0] == string(idemhttp.StrategyKey) && guard.Required:
+	case guard.Required && httpcore.MethodOf(route.Match) == "":
+		words = append(words, "(required for POST and PATCH)")
+	case guard.Required:
 		words = append(words, "(required)")
 	case words[0] == string(idemhttp.StrategyKey):
 		words = append(words, "(optional)")

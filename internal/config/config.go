@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/idem/idem"
@@ -74,6 +75,8 @@ func (c *Config) complete(whole origin) error {
 		return c.origins["tls_cert"].errorf("tls_key is missing")
 	case c.TLSClientCA != "" && c.TLSCert == "":
 		return c.origins["tls_client_ca"].errorf("client certificates need TLS: tls_cert and tls_key are missing")
+	case c.UpstreamCA != "" && !c.callsHTTPS():
+		return c.origins["upstream_ca"].errorf("this has no effect, since the upstream is not an https:// URL")
 	}
 	if !named {
 		c.Store, _ = storeurl.Parse("sqlite:idem.db")
@@ -93,6 +96,12 @@ func (c *Config) complete(whole origin) error {
 		c.PreserveHost = c.Upstream.Scheme == "http"
 	}
 	return c.completeRoutes(whole)
+}
+
+// callsHTTPS reports whether the gateway speaks TLS to the application, for requests or to recover one.
+func (c *Config) callsHTTPS() bool {
+	return c.Upstream.Scheme == "https" ||
+		slices.ContainsFunc(c.AllRoutes(), func(route *Route) bool { return strings.HasPrefix(strings.ToLower(route.RecoverURL), "https:") })
 }
 
 // AllRoutes returns the defaults and then the routes.

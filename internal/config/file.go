@@ -35,6 +35,9 @@ func (f *yamlFile) load(c *Config, path string, variables map[string]string) err
 
 func (f *yamlFile) apply(c *Config, route *Route, from field) error {
 	if from.name == "outcome" {
+		if route == &c.Defaults {
+			c.origins[from.name] = from.origin
+		}
 		return f.applyOutcome(route, from)
 	}
 	known := []string{"routes", "match", "outcome"}

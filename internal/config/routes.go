@@ -11,7 +11,6 @@ import (
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemhttp"
 	"github.com/idem/idem/internal/httpcore"
-	"github.com/idem/idem/internal/webhook"
 )
 
 var errTrustWithoutScope = errors.New("there is no scope to trust: name its source, such as header:X-Account-Id")
@@ -23,6 +22,9 @@ func (r *Route) strategy() idemhttp.Strategy { return cmp.Or(r.Guard.Strategy, i
 func (c *Config) completeRoute(route *Route, given map[string]origin) error {
 	has := func(name string) bool { return given[name] != origin{} }
 	guard, strategy := &route.Guard, route.strategy()
+	if err := checkMatchIsUsed(route, given); err != nil {
+		return err
+	}
 	for _, s := range settings {
 		if has(s.Name) && s.only != nil && strategy != idemhttp.StrategyOff && !slices.Contains(s.only, strategy) {
 			return given[s.Name].errorf("this has no effect under strategy %s: add strategy: %s to the route, or leave it out", strategy, s.only[0])
@@ -31,12 +33,8 @@ func (c *Config) completeRoute(route *Route, given map[string]origin) error {
 	switch {
 	case has("scope_trusted") && guard.ScopeTrusted && len(guard.ScopeFrom) == 0:
 		return given["scope_trusted"].wrap(errTrustWithoutScope)
-	case has("keep_unknown") && strategy == idemhttp.StrategyDigest:
-		return given["keep_unknown"].errorf("every record of a digest lasts the retention: set that")
 	case has("store_cookies") && !guard.StoreCookies && strategy == idemhttp.StrategyToken:
 		return given["store_cookies"].errorf("a token's replay always has its cookies, since a browser sees only the answer to its last click")
-	case has("lock") && len(guard.Lock.From) > 0 && httpcore.IsSafe(strings.Fields(route.Match + " any")[0]):
-		return given["lock"].errorf("this has no effect, since requests with that method pass through")
 	case has("scope") && !has("scope_trusted") && len(c.Defaults.Guard.ScopeFrom) > 0:
 		guard.ScopeTrusted = false // trust in the default scope says nothing about another
 	}
@@ -50,9 +48,10 @@ func (c *Config) completeRoute(route *Route, given map[string]origin) error {
 			guard.Policy.Retention = 0
 			guard.Policy.Retention = max(inherited, guard.EffectivePolicy().Retention)
 		}
-		if err := checkWebhook(guard, given); err != nil {
-			return err
-		}
+	}
+	itself := []*Route{route}
+	if err := cmp.Or(c.checkUsed(route, given, itself), c.checkSourcesExist(route, given, itself)); err != nil {
+		return err
 	}
 	if risk := inheritedRisk(route, has); risk != "" && c.Defaults.strategy() != strategy {
 		c.Warnings = append(c.Warnings, fmt.Sprintf("the %s route %q inherits %s: set that on the route, to what you mean", strategy, route.Match, risk))
@@ -104,21 +103,9 @@ func shedForWebhook(guard *idemhttp.Options, has func(name string) bool) {
 	keepIf(has("on_duplicate"), &guard.RejectDuplicates)
 }
 
-// checkWebhook refuses settings that would promise a check which is not made.
-func checkWebhook(guard *idemhttp.Options, given map[string]origin) error {
-	for _, name := range []string{"credentials", "ignore", "fingerprint"} {
-		if from, set := given[name]; set {
-			return from.errorf("this has no effect, since a webhook's deliveries are matched by their id alone")
-		}
-	}
-	if from, set := given["tolerance"]; set && (guard.Webhook.VerifyUpstream || !webhook.Find(string(guard.Webhook.Sender)).Timed) {
-		return from.errorf("this has no effect, since no signed timestamp is checked on this route")
-	}
-	return nil
-}
-
 // finish drops what the strategy has no use for, and checks the rest.
 func (r *Route) finish() error {
+	r.dropUnused()
 	guard := &r.Guard
 	guard.ScopeTrusted = guard.ScopeTrusted && len(guard.ScopeFrom) > 0
 	if strategy := r.strategy(); strategy != idemhttp.StrategyWebhook {
@@ -138,10 +125,9 @@ func (r *Route) checkWildcards() error {
 		role    string
 		sources []string
 	}{{"scope", r.Guard.ScopeFrom}, {"id", r.Guard.ID}, {"lock", r.Guard.Lock.From}} {
-		sources, _ := httpcore.ParseSources(use.sources) // checked when they were set
-		for _, source := range sources {
+		for _, source := range parsed(use.sources) {
 			name, read := source.Name("path"), use.role == "lock" || r.strategy() != idemhttp.StrategyOff
-			if name != "" && read && !strings.Contains(r.Match, "{"+name+"}") && !strings.Contains(r.Match, "{"+name+"...}") {
+			if name != "" && read && !r.hasWildcard(name) {
 				return fmt.Errorf("the %s is %s, but %q has no {%s}", use.role, source, r.Match, name)
 			}
 		}
@@ -149,20 +135,8 @@ func (r *Route) checkWildcards() error {
 	return nil
 }
 
-func checkJWTIsUsed(routes []*Route) error {
-	configured := false
-	for _, route := range routes {
-		guard := &route.Guard
-		sources, _ := httpcore.ParseSources(slices.Concat(guard.ScopeFrom, guard.Credentials, guard.ID, guard.Labels, guard.Lock.From)) // checked when they were set
-		if slices.ContainsFunc(sources, func(source httpcore.Source) bool { return source.Name("jwt") != "" }) {
-			return nil
-		}
-		configured = configured || (*httpcore.JWT)(&guard.JWT).HasKeys()
-	}
-	if configured {
-		return errors.New("no JWT would be verified, since no source reads one: add one, such as scope: jwt:sub")
-	}
-	return nil
+func (r *Route) hasWildcard(name string) bool {
+	return strings.Contains(r.Match, "{"+name+"}") || strings.Contains(r.Match, "{"+name+"...}")
 }
 
 // completeRoutes checks the defaults, which the routes have inherited by now.
@@ -174,8 +148,8 @@ func (c *Config) completeRoutes(whole origin) error {
 			return from.errorf("this has no effect, since no route has strategy: %s", s.only[0])
 		}
 	}
-	if err := checkJWTIsUsed(routes); err != nil {
-		return cmp.Or(c.origins["jwks_url"], c.origins["jwt_public_key"], c.origins["jwt_secret"], whole).wrap(err)
+	if err := cmp.Or(c.checkUsed(&c.Defaults, c.origins, routes), c.checkSourcesExist(&c.Defaults, c.origins, routes)); err != nil {
+		return err
 	}
 	if c.Defaults.Guard.ScopeTrusted && !slices.ContainsFunc(routes, func(route *Route) bool { return len(route.Guard.ScopeFrom) > 0 }) {
 		return c.origins["scope_trusted"].wrap(errTrustWithoutScope)

@@ -97,7 +97,7 @@ var settings = []Setting{
 	{Name: "admin_token", Secret: true,
 		gateway: one(parseSecret, func(c *Config) *string { return &c.AdminToken })},
 
-	{Name: "required", flag: "require-key", Type: BoolType, Usage: "refuse a POST or PATCH that has no key",
+	{Name: "required", flag: "require-key", Type: BoolType, Usage: "refuse a POST or PATCH that has no key, and a PUT or DELETE whose route names that method",
 		route: one(parseBool, func(r *Route) *bool { return &r.Guard.Required })},
 	{Name: "scope", Type: listType, Usage: "sources that give each caller its own keys, such as header:X-Account-Id",
 		route: many(parseText, func(r *Route) *[]string { return &r.Guard.ScopeFrom })},

@@ -10,11 +10,12 @@ import (
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemadmin"
 	"github.com/idem/idem/idemhttp"
+	"github.com/idem/idem/internal/config"
 	"github.com/idem/idem/internal/httpcore"
 )
 
 // ownPrefix starts the paths that are never forwarded.
-const ownPrefix = "/_idem/"
+const ownPrefix = config.OwnPrefix
 
 func (g *Gateway) healthHandler(guard *idemhttp.Guard) *http.ServeMux {
 	healthy := func(w http.ResponseWriter, _ *http.Request) {

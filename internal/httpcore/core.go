@@ -31,6 +31,8 @@ type Request interface {
 	Context() context.Context
 	// Route returns the pattern that the router has matched, if that is known.
 	Route() string
+	// RouteNamesMethod reports whether that route was registered for the request's method, and not for every method.
+	RouteNamesMethod() bool
 	Method() string
 	Host() string
 	// Target returns the path and the query, still percent-encoded.

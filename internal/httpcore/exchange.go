@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/hex"
 	"errors"
-	"net/http"
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/fingerprint"
@@ -76,9 +75,8 @@ func (x *Exchange) Protects(core *Core, req Request) bool {
 	if IsSafe(method) {
 		return false
 	}
-	mustHaveKey := core.options.Required && (method == http.MethodPost || method == http.MethodPatch)
 	// A key outweighs an upgrade, which the handler is free to ignore.
-	x.keyless = strategy == Off || strategy == Key && len(x.headers.get(keyLines)) == 0 && (!mustHaveKey || core.locker == nil && isUpgrade(req))
+	x.keyless = strategy == Off || strategy == Key && len(x.headers.get(keyLines)) == 0 && (!core.mustHaveKey(req) || core.locker == nil && isUpgrade(req))
 	if x.keyless && core.locker == nil {
 		return false
 	}

@@ -28,6 +28,8 @@ type Chain interface {
 	Describe(r *http.Request) *http.Request
 	// Route is that of [httpcore.Request].
 	Route(r *http.Request) string
+	// RouteNamesMethod is that of [httpcore.Request].
+	RouteNamesMethod(r *http.Request) bool
 	// Repeatable says that Serve can be called again.
 	Repeatable() bool
 }
@@ -68,6 +70,11 @@ func (h Handler) Route(r *http.Request) string {
 		return pattern
 	}
 	return r.Pattern
+}
+
+// RouteNamesMethod implements [Chain].
+func (h Handler) RouteNamesMethod(r *http.Request) bool {
+	return httpcore.MethodOf(h.Route(r)) == r.Method
 }
 
 // Repeatable implements [Chain].

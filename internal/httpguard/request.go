@@ -29,6 +29,7 @@ func (v *view) described() *http.Request {
 
 func (v *view) Context() context.Context     { return v.r.Context() }
 func (v *view) Route() string                { return v.next.Route(v.r) }
+func (v *view) RouteNamesMethod() bool       { return v.next.RouteNamesMethod(v.r) }
 func (v *view) Method() string               { return v.r.Method }
 func (v *view) Host() string                 { return v.r.Host }
 func (v *view) Header(name string) []string  { return v.r.Header[name] }
