@@ -12,7 +12,7 @@ COPY --from=build --chown=65532:65532 /empty /tmp
 USER 65532:65532
 WORKDIR /data
 # On this address it starts only once a store is named.
-ENV IDEM_LISTEN=0.0.0.0:8080 PATH=/
+ENV IDEM_LISTEN=0.0.0.0:8080 PATH=/ XDG_STATE_HOME=/data/.state
 EXPOSE 8080
 ENTRYPOINT ["/idem"]
 CMD ["serve"]

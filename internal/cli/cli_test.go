@@ -14,6 +14,7 @@ import (
 func run(t *testing.T, line string, environment ...string) (status int, stdout, stderr string) {
 	t.Helper()
 	var out, errs strings.Builder
+	environment = append([]string{"XDG_STATE_HOME=" + t.TempDir()}, environment...)
 	status = cli.Run(t.Context(), cli.Process{Args: strings.Fields(line), Environment: environment, Stdout: &out, Stderr: &errs})
 	return status, out.String(), errs.String()
 }
@@ -62,7 +63,7 @@ func TestExitStatusAndMessage(t *testing.T) {
 		serve + "--admin-listen " + taken.Addr().String(): {1, "address already in use.*--admin-listen off"},
 
 		"migrate":                            {2, "no store is set"},
-		"migrate --store sqlite:migrated.db": {0, "sqlite:migrated.db is up to date"},
+		"migrate --store sqlite:migrated.db": {0, "sqlite:/.*/migrated.db is up to date"},
 		"sevre":                              {2, `(?s)unknown command.*serve`},
 		"serve":                              {2, `(?s)no upstream.*idem serve --help`},
 		"serve --upstrem x":                  {2, "unknown flag: --upstrem"},

@@ -40,7 +40,7 @@ func configCommand(process Process) *cobra.Command {
 	check.RunE = failing(func(*cobra.Command) error {
 		c, err := config.Load(*input)
 		if err == nil {
-			err = gateway.Check(c)
+			err = cmp.Or(c.LocateStores(), gateway.Check(c))
 		}
 		if err != nil {
 			return err

@@ -64,6 +64,7 @@ func lockCommand(process Process) *cobra.Command {
 	})
 	command.RunE = failing(func(command *cobra.Command) error {
 		args := command.Flags().Args()
+		input.LockName = args[0]
 		signals := job.CatchSignals()
 		defer signals.Release()
 		if command.Context().Err() != nil { // a signal came before CatchSignals

@@ -30,6 +30,9 @@ func serveCommand(process Process) *cobra.Command {
 	input := addSettings(command, process)
 	command.RunE = failing(func(command *cobra.Command) error {
 		c, err := config.Load(*input)
+		if err == nil {
+			err = c.LocateStores()
+		}
 		if err != nil {
 			return err
 		}

@@ -47,6 +47,9 @@ type Config struct {
 	Warnings []string
 	// origins says where each setting that was given came from.
 	origins map[string]origin
+	// variables is the environment, and fileDir the directory of the settings file.
+	variables map[string]string
+	fileDir   string
 }
 
 // Route says how the requests that match a pattern are treated.
@@ -66,7 +69,7 @@ func (c *Config) complete(whole origin) error {
 		return c.origins["upstream"].errorf("the upstream is the gateway's own address: change it, or --listen")
 	case !named && !httpcore.IsLoopback(c.Listen):
 		return c.origins["listen"].errorf("a gateway that listens beyond loopback must name its store, since replicas with a " +
-			"file each would protect nothing: name one that they share, or for a single host add --store sqlite:idem.db")
+			"file each would protect nothing: name one that they share, or for a single host add --store sqlite:/var/lib/idem/idem.db")
 	case c.AdminListen != "" && c.AdminToken == "" && !httpcore.IsLoopback(c.AdminListen):
 		return c.origins["admin_listen"].errorf("an admin listener beyond loopback needs admin_token (IDEM_ADMIN_TOKEN)")
 	case c.TLSKey != "" && c.TLSCert == "":
@@ -79,8 +82,13 @@ func (c *Config) complete(whole origin) error {
 		return c.origins["upstream_ca"].errorf("this has no effect, since the upstream is not an https:// URL")
 	}
 	if !named {
-		c.Store, _ = storeurl.Parse("sqlite:idem.db")
-	} else if err := c.checkKeepsRecords(); err != nil {
+		store, err := storeurl.Parse(defaultStore)
+		if err != nil {
+			return err
+		}
+		c.Store = store
+	}
+	if err := c.checkKeepsRecords(); err != nil {
 		return err
 	}
 	if c.Store.Volatile {

@@ -28,7 +28,7 @@ const upstream = "upstream: http://127.0.0.1:3000\n"
 
 func TestDefaults(t *testing.T) {
 	c := testkit.Must(load(t, upstream, nil))
-	if c.Listen != "127.0.0.1:8080" || c.AdminListen != "127.0.0.1:8081" || c.Store.Name != "sqlite:idem.db" ||
+	if c.Listen != "127.0.0.1:8080" || c.AdminListen != "127.0.0.1:8081" || c.Store.Name != "sqlite:"+testkit.Must(filepath.Abs("idem.db")) ||
 		c.ShutdownTimeout != 70*time.Second || !c.PreserveHost || !reflect.ValueOf(c.Defaults).IsZero() || c.Warnings != nil {
 		t.Fatalf("got %+v", c)
 	}

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"errors"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -20,6 +21,8 @@ type Input struct {
 	Environment []string
 	// File is the YAML file; if empty, IDEM_CONFIG names it.
 	File string
+	// LockName is the lock that LoadLocks finds the store for.
+	LockName string
 }
 
 // Load reads and checks the settings. It opens no file but the YAML one and those of public keys.
@@ -37,7 +40,10 @@ func Load(input Input) (*Config, error) {
 // LoadPartial returns the settings for a command that needs only some, each checked by itself.
 func LoadPartial(input Input) (*Config, error) {
 	c, _, err := read(input)
-	return c, err
+	if err != nil {
+		return nil, err
+	}
+	return c, c.LocateStores()
 }
 
 // LoadStore returns the store that the settings name, for commands that need no gateway.
@@ -48,7 +54,8 @@ func LoadStore(input Input) (storeurl.URL, error) {
 	} else if c.Store.Name == "" {
 		return c.Store, whole.wrap(errNoStore)
 	}
-	return c.Store, c.checkKeepsRecords()
+	err = cmp.Or(c.checkKeepsRecords(), c.LocateStores())
+	return c.Store, err
 }
 
 var errNoStore = errors.New("no store is set: name it, as in --store postgres://USER@HOST/DATABASE")
@@ -66,10 +73,14 @@ func LoadLocks(input Input) (storeurl.URL, lock.Options, error) {
 	if err != nil {
 		return storeurl.URL{}, lock.Options{}, err
 	}
+	err = c.LocateStores()
 	if input.Flags["store"] == nil && c.LockStore.Name != "" {
 		c.Store = c.LockStore
 	} else if c.Store.Name == "" {
 		err = whole.wrap(errNoStore)
+	}
+	if err == nil { // which changes nothing if the store is a gateway's, and located already
+		c.Store, err = c.Store.Locate(storeurl.User{Notes: c.notesDir(), Name: "lock " + c.Engine.Namespace, Instance: input.LockName, OnlyLocks: true})
 	}
 	policy := c.Defaults.Guard.Policy
 	return c.Store, lock.Options{Namespace: c.Engine.Namespace, Policy: lock.Policy{Wait: cmp.Or(policy.Wait, idem.NoWait), Lease: policy.Lease}}, err
@@ -82,10 +93,11 @@ func read(input Input) (_ *Config, whole origin, err error) {
 		name, text, _ := strings.Cut(pair, "=")
 		variables[name] = text
 	}
-	c := &Config{Listen: "127.0.0.1:8080", AdminListen: "127.0.0.1:8081", origins: map[string]origin{}}
+	c := &Config{Listen: "127.0.0.1:8080", AdminListen: "127.0.0.1:8081", origins: map[string]origin{}, variables: variables}
 	var file yamlFile
 	if path := cmp.Or(input.File, variables[fileVariable]); path != "" {
 		whole, err = origin{place: path, inFile: true}, file.load(c, path, variables)
+		c.fileDir, _ = filepath.Abs(filepath.Dir(path)) // without a working directory, no relative store is accepted
 	}
 	if err == nil {
 		err = c.applyOverrides(variables, input.Flags)

@@ -35,6 +35,8 @@ func TestMain(m *testing.M) {
 func command(ctx context.Context, dir, name string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, name, args...)
 	cmd.Dir, cmd.Env = dir, append(os.Environ(), "CGO_ENABLED=0")
+	// Each directory stands for a user of its own, and no test writes to the real home directory.
+	cmd.Env = append(cmd.Env, "XDG_STATE_HOME="+filepath.Join(bin, "state", dir))
 	return cmd
 }
 

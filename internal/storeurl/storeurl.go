@@ -10,6 +10,7 @@ import (
 	"log/slog"
 	"math"
 	"net/url"
+	"path/filepath"
 	"regexp"
 	"strings"
 
@@ -48,8 +49,12 @@ type URL struct {
 	Open func(context.Context, *slog.Logger) (Store, error)
 	// Schema is the SQL that creates the store's tables, if it has any.
 	Schema string
+	// Notice, if set, tells the user that Locate has chosen a file outside the working directory.
+	Notice string
 
-	openLocks func(context.Context) (Locks, error)
+	// file is a SQLite store's absolute path, and relative is its path as written, if that was not absolute.
+	file, relative string
+	openLocks      func(context.Context) (Locks, error)
 }
 
 // OpenLocks opens the store for its locks.
@@ -112,9 +117,21 @@ func parseSQLite(path string) (URL, error) {
 	case strings.Contains(path, "?"):
 		return URL{}, errors.New("the sqlite store takes no options: write sqlite:PATH")
 	}
-	return URL{Name: "sqlite:" + path, Schema: sqlitestore.Schema(), Open: func(ctx context.Context, _ *slog.Logger) (Store, error) {
-		return sqlitestore.Open(ctx, path)
-	}}, nil
+	file, err := filepath.Abs(path)
+	if err != nil {
+		return URL{}, fmt.Errorf("the sqlite store's path is relative, and the working directory cannot be found: %w", err)
+	}
+	u := sqliteAt(file)
+	if !filepath.IsAbs(path) {
+		u.relative = filepath.Clean(path)
+	}
+	return u, nil
+}
+
+func sqliteAt(file string) URL {
+	return URL{Name: "sqlite:" + file, Schema: sqlitestore.Schema(), file: file, Open: func(ctx context.Context, _ *slog.Logger) (Store, error) {
+		return sqlitestore.Open(ctx, file)
+	}}
 }
 
 func parseMemory(rest string) (URL, error) {

@@ -81,7 +81,7 @@ func startWithin(t *testing.T, memoryLimit int, prelude string, work http.Handle
 	t.Cleanup(upstream.Close)
 	cmd := exec.CommandContext(t.Context(), "sh", append([]string{"-c", fmt.Sprintf(`%s ulimit -d %d && exec "$@"`, prelude, memoryCap>>10), "sh",
 		program, "serve", "--upstream", upstream.URL, "--listen", "127.0.0.1:0", "--admin-listen", "127.0.0.1:0", "--spool-dir", r.dir}, flags...)...)
-	cmd.Dir, cmd.Env = r.dir, []string{fmt.Sprint("GOMEMLIMIT=", memoryLimit), "PATH=" + os.Getenv("PATH")}
+	cmd.Dir, cmd.Env = r.dir, []string{fmt.Sprint("GOMEMLIMIT=", memoryLimit), "PATH=" + os.Getenv("PATH"), "XDG_STATE_HOME=" + r.dir}
 	r.Process = testkit.Launch(t, cmd)
 	r.admin = "http://" + regexp.MustCompile(`"admin":"(.*?)"`).FindStringSubmatch(r.Logs.String())[1]
 	r.client = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 20_000}}
