@@ -29,6 +29,7 @@ func observed(s *suite) {
 	s.send("POST", "/items/9", "{}")
 	s.send("POST", "/items/10", "panic", "Idempotency-Key: a")
 	s.send("POST", "/items/11", "502", "Idempotency-Key: b")
+	s.startOn(engine, idemhttp.Options{}, created)
 	s.send("PUT", "/items/12", "{}")
 	for _, event := range events.Want(s, "executed", "replayed", "replayed", "key-reused", "key-missing", "outcome-unknown", "outcome-unknown") {
 		if !regexp.MustCompile(`^/items/(\{id\}|:id)$`).MatchString(event.Route) || event.Strategy != "key" {
