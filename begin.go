@@ -38,8 +38,12 @@ type Request struct {
 	Recover RecoverFunc[[]byte]
 	// IfNew, if set, is the refusal for an operation that has no record: only a repeat is served.
 	IfNew *Error
+	// HoldResult keeps the memory of a large result reserved after Begin has returned it, until
+	// [Request.FreeResult]. Other large results wait meanwhile, so never hold one while a client is being served.
+	HoldResult bool
 
-	visit *visit
+	visit      *visit
+	freeResult func()
 }
 
 // ErrNested is the cause of the in-progress refusal that work gets when it
@@ -75,7 +79,7 @@ func (e *Engine) Begin(ctx context.Context, req *Request) (run *Run, _ Record, e
 	if req.visit != nil {
 		req.visit.ID = a.id
 	}
-	if run, err = a.decide(); run != nil || err != nil {
+	if run, err = a.decideAndRead(); run != nil || err != nil {
 		return run, Record{}, err
 	}
 	return nil, a.record, nil
@@ -132,7 +136,7 @@ func (a *arrival) faceAbsent() (run *Run, err error) {
 	if a.req.IfNew == nil {
 		return a.claim(Owner{}, 1)
 	}
-	if a.record, err = a.engine.get(a.id); err == nil && a.record.State == Absent {
+	if a.record, err = a.engine.peek(a.id); err == nil && a.record.State == Absent {
 		err = a.req.IfNew
 	}
 	return nil, err
@@ -171,7 +175,7 @@ func (a *arrival) claim(replace Owner, attempt int) (*Run, error) {
 		return a.claimInTransaction(claim)
 	}
 	sent := e.now()
-	doubtful, err := e.bookkeeping.Retry(deadline.FewTries, isDefinite, func(ctx context.Context) (err error) {
+	doubtful, err := e.deferringCalls.Retry(deadline.FewTries, isDefinite, func(ctx context.Context) (err error) {
 		start := e.startCall()
 		a.record, err = e.store.Claim(ctx, claim)
 		e.endCall("claim", start, err)

@@ -41,13 +41,16 @@ type Engine struct {
 	maxInFlight int64
 	waiters     budget.Budget
 	pending     budget.Budget
+	large       largeResults
+	overloads   budget.Log
 
 	pendingWrites atomic.Int64
 	observers     atomic.Pointer[[]Observer]
 
-	bookkeeping deadline.Shared
-	quickTry    deadline.Shared
-	storeLogged atomic.Int64
+	bookkeeping    deadline.Shared
+	deferringCalls deadline.Shared // for claims and reads that may leave a large result unread
+	quickTry       deadline.Shared
+	storeLogged    atomic.Int64
 
 	closing  atomic.Bool
 	idle     chan struct{} // signalled while closing, when a lane empties
@@ -87,6 +90,7 @@ func newEngine(options Options) (*Engine, error) {
 		stopped:   make(chan struct{}),
 	}
 	e.bookkeeping.Limit, e.quickTry.Limit = deadline.CallTime, quickCallTime
+	e.deferringCalls.Limit, e.deferringCalls.Values, e.quickTry.Values = deadline.CallTime, deferring, deferring
 	e.maxInFlight = int64(cmp.Or(options.MaxInFlight, budget.DefaultInFlight))
 	e.waiters.Limit = int64(cmp.Or(options.MaxWaiters, budget.DefaultWaiters))
 	e.pending.Limit = cmp.Or(options.MaxPendingBytes, budget.Fit(256<<20, 8))
@@ -172,7 +176,7 @@ func (e *Engine) giveUpRuns() (left int) {
 func (e *Engine) enter(l *lane) error {
 	if l.inFlight.Add(1) > e.maxInFlight/(100*laneCount) && e.lanes.inFlight() > e.maxInFlight {
 		e.leave(l)
-		return RetryLater(ErrOverloaded, "Too many requests are in flight, and this one was not run.", nil)
+		return e.overloaded("Too many requests are in flight, and this one was not run.")
 	}
 	return nil
 }
@@ -192,9 +196,15 @@ func (e *Engine) mayClaim(ctx context.Context) error {
 		}
 	}
 	if e.pending.Spent() {
-		return RetryLater(ErrOverloaded, "Too many earlier writes are waiting for the store, and this request was not run.", nil)
+		return e.overloaded("Too many earlier writes are waiting for the store, and this request was not run.")
 	}
 	return nil
+}
+
+// overloaded logs and returns the refusal of a budget.
+func (e *Engine) overloaded(cause string) *Error {
+	e.overloads.Overloaded(e.log, cause)
+	return RetryLater(ErrOverloaded, cause, nil)
 }
 
 func errShuttingDown() *Error {

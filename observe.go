@@ -35,7 +35,7 @@ type Event struct {
 	Waited time.Duration
 	// ID is zero for a request that was refused before it had one.
 	ID ID
-	// Earlier is the record of an earlier request that this one met, or an absent one.
+	// Earlier is the record of an earlier request that this one met, or an absent one. A large result may be left out.
 	Earlier Record
 }
 
@@ -137,7 +137,8 @@ func (e *Engine) startCall() time.Duration {
 
 func (e *Engine) endCall(call string, start time.Duration, err error) {
 	if start != 0 {
-		e.tellOfCall(call, max(e.now()-start, 0), err != nil && !errors.Is(err, ErrNotOwner))
+		_, deferred := deferredSize(err)
+		e.tellOfCall(call, max(e.now()-start, 0), err != nil && !deferred && !errors.Is(err, ErrNotOwner))
 	}
 }
 

@@ -8,7 +8,8 @@ type Receipt struct {
 
 // Replay is a short cut for an adapter that recognises a request which
 // [Engine.Begin] has already matched with this receipt. It costs one read and
-// checks nothing again. If it reports false, the adapter must call Begin.
+// checks nothing again. If it reports false, the adapter must call Begin,
+// as it must for a result that the store defers.
 func (e *Engine) Replay(req *Request, receipt *Receipt) (result []byte, done bool) {
 	start := e.startCall()
 	record, err := e.records.Get(e.quickTry.Context(), receipt.ID)

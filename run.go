@@ -23,7 +23,8 @@ const (
 // such call counts, so a deferred Crash is a safe net.
 //
 // Settling takes at most 5 s. If the store has not taken the write by then, it
-// is retried in the background and the call returns as if it had succeeded.
+// is retried in the background and the call returns as if it had succeeded. A result
+// over [LargeResult] first waits for its turn, and for room among those background writes.
 //
 // On a [Ledger], Complete commits or returns a refusal, and the others roll back.
 type Run struct {
@@ -189,6 +190,8 @@ func (r *Run) settle(finish Finish) error {
 	if r.inTransaction() {
 		return r.endTransaction(finish)
 	}
+	written := r.engine.awaitWrite(finish.Result)
+	defer written()
 	r.inDoubt = finish.State == Unknown
 	_, err := r.engine.bookkeeping.Retry(deadline.ManyTries, isDefinite, func(ctx context.Context) error { return r.write(ctx, finish) })
 	switch {

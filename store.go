@@ -18,6 +18,7 @@ import (
 //   - An error that is an [*Error] says that the call certainly changed nothing,
 //     and its Detail may be shown to callers. After any other error the call may
 //     or may not have been applied.
+//   - Claim and Get may leave a large result unread: see [DefersLargeResults].
 type Store interface {
 	// Claim creates a running record if there is none, or if the claim's
 	// Replace applies. It returns the record as it then stands; the claim has

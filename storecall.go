@@ -16,8 +16,22 @@ func isDefinite(err error) bool {
 	return refused || errors.Is(err, ErrNotOwner) || errors.Is(err, ErrTooLarge)
 }
 
-func (e *Engine) get(id ID) (record Record, err error) {
-	_, err = e.bookkeeping.Retry(deadline.FewTries, isDefinite, func(ctx context.Context) (err error) {
+// get reads a record. A large result waits for its turn, but its memory is not counted afterwards.
+func (e *Engine) get(id ID) (Record, error) {
+	record, err := e.peek(id)
+	if size, deferred := deferredSize(err); deferred {
+		var free func()
+		record, free, err = e.readLarge(context.Background(), id, size)
+		free()
+	}
+	return record, err
+}
+
+// peek is get for a caller that hands the error of a deferred result on to decideAndRead.
+func (e *Engine) peek(id ID) (Record, error) { return e.read(&e.deferringCalls, id) }
+
+func (e *Engine) read(calls *deadline.Shared, id ID) (record Record, err error) {
+	_, err = calls.Retry(deadline.FewTries, isDefinite, func(ctx context.Context) (err error) {
 		start := e.startCall()
 		record, err = e.records.Get(ctx, id)
 		e.endCall("get", start, err)
@@ -33,7 +47,8 @@ func (e *Engine) get(id ID) (record Record, err error) {
 // request alike, so it is logged once a second.
 func (e *Engine) storeFailed(err error) *Error {
 	second := int64(e.now()/time.Second) + 1
-	if e.storeLogged.Swap(second) != second {
+	_, deferred := deferredSize(err) // which is no failure
+	if !deferred && e.storeLogged.Swap(second) != second {
 		e.log.Error("the store failed", "error", err)
 	}
 	if refusal, ok := errors.AsType[*Error](err); ok {

@@ -38,7 +38,7 @@ func (a *arrival) wait() error {
 		return errInProgress()
 	}
 	if !e.waiters.Take(1) {
-		return RetryLater(ErrOverloaded, "Too many duplicates are waiting for running requests.", nil)
+		return e.overloaded("Too many duplicates are waiting for running requests.")
 	}
 	defer e.waiters.Add(-1)
 	if v, since := a.req.visit, a.waitUntil-left; v != nil {
@@ -127,7 +127,7 @@ func (e *Engine) observe(id ID, owner Owner, w *watch) {
 	ticker := time.NewTicker(poll)
 	defer ticker.Stop()
 	for e.watches.wanted(w) {
-		w.record, w.err = e.get(id)
+		w.record, w.err = e.peek(id)
 		if w.err != nil || !runningUnder(owner, w.record) {
 			break
 		}

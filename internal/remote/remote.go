@@ -10,15 +10,19 @@ import (
 	"time"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/internal/budget"
 	"github.com/idem/idem/internal/rules"
 )
 
 // Table is a server's rows. Its methods follow the rules of [idem.Store] on contexts, slices and errors.
 type Table interface {
-	// Insert creates the claim's row if the id has none at all. Otherwise it returns the row.
+	// Insert creates the claim's row if the id has none at all. Otherwise it returns the row, as Read does.
 	Insert(ctx context.Context, claim *idem.Claim) (created bool, row Row, err error)
 	// Read may leave ReadAt zero for a missing row, and earlier than it is for a done one.
+	// It defers a result over [idem.LargeResult], so that a batch of reads stays small.
 	Read(ctx context.Context, id idem.ID) (Row, error)
+	// ReadWhole is Read with the result, whatever its size.
+	ReadWhole(ctx context.Context, id idem.ID) (Row, error)
 	// Now reads the server's clock.
 	Now(ctx context.Context) (time.Time, error)
 	// Update applies a finish as done or unknown, if the row is the owner's,
@@ -32,10 +36,13 @@ type Table interface {
 }
 
 // Store implements [idem.Store].
-type Store struct{ table Table }
+type Store struct {
+	table     Table
+	rewriting *budget.Gate
+}
 
 // New returns the store on a table.
-func New(table Table) Store { return Store{table} }
+func New(table Table) Store { return Store{table, new(budget.Gate)} }
 
 // maxSwaps is far more than the rivals that one call can really lose to.
 const maxSwaps = 50
@@ -49,6 +56,14 @@ func (s Store) Claim(ctx context.Context, claim idem.Claim) (idem.Record, error)
 		created, row, err := s.table.Insert(ctx, &claim)
 		if err != nil || created {
 			return won, err
+		}
+		if row.defersLiveResult() {
+			if idem.DefersLargeResults(ctx) {
+				return idem.Record{}, idem.DeferResult(row.Deferred)
+			}
+			if row, err = s.table.ReadWhole(ctx, claim.ID); err != nil {
+				return idem.Record{}, err
+			}
 		}
 		record := row.Live()
 		if !rules.Of(&record).YieldsTo(&claim) || row.bars(claim.Owner) {
@@ -69,7 +84,14 @@ func (s Store) Claim(ctx context.Context, claim idem.Claim) (idem.Record, error)
 
 // Get implements [idem.Store].
 func (s Store) Get(ctx context.Context, id idem.ID) (idem.Record, error) {
+	if !idem.DefersLargeResults(ctx) {
+		row, err := s.table.ReadWhole(ctx, id)
+		return row.Live(), err
+	}
 	row, err := s.table.Read(ctx, id)
+	if row.defersLiveResult() {
+		return idem.Record{}, idem.DeferResult(row.Deferred)
+	}
 	return row.Live(), err
 }
 
@@ -87,10 +109,11 @@ func (s Store) Finish(ctx context.Context, finish idem.Finish) error {
 		if applied, err := s.table.Update(ctx, &finish); err != nil || applied {
 			return err
 		}
-		record, err := s.Get(ctx, finish.ID)
+		row, err := s.table.Read(ctx, finish.ID)
 		if err != nil {
 			return rules.InDoubt(err)
 		}
+		record := row.Live()
 		if takes, err := rules.Of(&record).Takes(&finish); !takes {
 			return err
 		}
@@ -99,10 +122,23 @@ func (s Store) Finish(ctx context.Context, finish idem.Finish) error {
 }
 
 func (s Store) release(ctx context.Context, finish *idem.Finish) error {
-	for range maxSwaps {
-		row, err := s.table.Read(ctx, finish.ID)
+	row, err := s.table.Read(ctx, finish.ID)
+	if err != nil {
+		return err
+	}
+	// A bar is written with the whole row. Many claims on one large record may be taken back at once.
+	if row.defersLiveResult() && rules.Bars(finish) {
+		leave, err := s.rewriting.Enter(ctx, row.Deferred)
 		if err != nil {
 			return err
+		}
+		defer leave()
+	}
+	for try := range maxSwaps {
+		if try > 0 || row.Deferred > 0 && rules.Bars(finish) {
+			if row, err = s.table.ReadWhole(ctx, finish.ID); err != nil {
+				return err
+			}
 		}
 		record := row.Live()
 		takes, answer := rules.Of(&record).Takes(finish)

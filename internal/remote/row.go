@@ -18,6 +18,8 @@ type Row struct {
 	// Bars holds 24 bytes for each barred owner: the owner, and until when in Unix
 	// milliseconds. They live in the row so that one atomic step sees both.
 	Bars []byte
+	// Deferred is the size of a large result that was not read, or zero. Such a row must not be written back.
+	Deferred int64
 }
 
 const barSize = len(idem.Owner{}) + 8
@@ -32,6 +34,8 @@ func (r *Row) Live() idem.Record {
 	}
 	return r.Record
 }
+
+func (r *Row) defersLiveResult() bool { return r.Deferred > 0 && r.Live().State == idem.Done }
 
 func barEnd(bar []byte) int64 { return int64(binary.BigEndian.Uint64(bar[len(idem.Owner{}):])) }
 

@@ -13,6 +13,14 @@ import (
 
 const columns = `id, state, owner, version, claimed_at, lease_until, expires_at, bars, meta`
 
+// Each of these selects a result, and the size of one that is deferred.
+var (
+	smallResult = fmt.Sprintf(`CASE WHEN octet_length(result) <= %[1]d THEN result END,
+		CASE WHEN octet_length(result) > %[1]d THEN octet_length(result) ELSE 0 END`, idem.LargeResult)
+	wholeResult = `result, 0`
+	noResult    = `substr(id, 1, 0), 0`
+)
+
 // fixed scans a binary column into an array.
 type fixed []byte
 
@@ -25,11 +33,11 @@ func (f *fixed) Scan(value any) error {
 	return nil
 }
 
-// rows runs a query for the time, the columns and the result.
+// rows runs a query for the time, the columns, the result and the deferred size.
 func (t *Table) rows(ctx context.Context, db DB, statement Statement) (rows []remote.Row, err error) {
 	var now, state, claimedAt, leaseUntil, expiresAt int64
 	var r remote.Row
-	fields := []any{&now, new(fixed(r.ID[:])), &state, new(fixed(r.Owner[:])), &r.Version, &claimedAt, &leaseUntil, &expiresAt, &r.Bars, &r.Meta, &r.Result}
+	fields := []any{&now, new(fixed(r.ID[:])), &state, new(fixed(r.Owner[:])), &r.Version, &claimedAt, &leaseUntil, &expiresAt, &r.Bars, &r.Meta, &r.Result, &r.Deferred}
 	err = t.retrying(ctx, func() error {
 		rows = rows[:0]
 		return db.Query(ctx, statement, func(scan func(...any) error) error {
@@ -48,12 +56,12 @@ func (t *Table) rows(ctx context.Context, db DB, statement Statement) (rows []re
 }
 
 // read has an entry for each id. That of a missing row has no time.
-func (t *Table) read(ctx context.Context, db DB, ids []idem.ID) (map[idem.ID]remote.Row, error) {
+func (t *Table) read(ctx context.Context, db DB, ids []idem.ID, result string) (map[idem.ID]remote.Row, error) {
 	if len(ids) == 0 {
 		return nil, nil
 	}
 	oneOf, args := t.dialect.OneOf(ids)
-	statement := t.dialect.Bind(`SELECT `+t.dialect.Now()+`, `+columns+`, result FROM idem_records WHERE `+oneOf, args...)
+	statement := t.dialect.Bind(`SELECT `+t.dialect.Now()+`, `+columns+`, `+result+` FROM idem_records WHERE `+oneOf, args...)
 	statement.ByIndex = len(ids) > 1
 	rows, err := t.rows(ctx, db, statement)
 	byID := make(map[idem.ID]remote.Row, len(ids))
@@ -74,7 +82,7 @@ func (t *Table) readAll(ctx context.Context, ops []*reading) {
 	for i, op := range ops {
 		ids[i] = op.id
 	}
-	rows, err := t.read(ctx, t.db, ids)
+	rows, err := t.read(ctx, t.db, ids, smallResult)
 	for _, op := range ops {
 		op.row, op.err = rows[op.id], err
 		op.row.ID = op.id
@@ -98,7 +106,7 @@ func (t *Table) List(ctx context.Context, query idem.Query) (page idem.Page, err
 	if query.Unfinished { // substr keeps the planner off the primary key, which would take it through every done row
 		selection = `state IN (1, 3) AND substr(id, 1) > ? ORDER BY substr(id, 1)`
 	}
-	rows, err := t.rows(ctx, t.db, t.dialect.Bind(`SELECT `+t.dialect.Now()+`, `+columns+`, substr(id, 1, 0) FROM idem_records WHERE `+selection+` LIMIT ?`,
+	rows, err := t.rows(ctx, t.db, t.dialect.Bind(`SELECT `+t.dialect.Now()+`, `+columns+`, `+noResult+` FROM idem_records WHERE `+selection+` LIMIT ?`,
 		append([]byte{}, after...), int64(query.Limit)))
 	if err != nil {
 		return page, t.fail(err)

@@ -104,6 +104,14 @@ func (t *Table) Read(ctx context.Context, id idem.ID) (remote.Row, error) {
 	return op.row, t.fail(op.err)
 }
 
+// ReadWhole implements [remote.Table].
+func (t *Table) ReadWhole(ctx context.Context, id idem.ID) (remote.Row, error) {
+	rows, err := t.read(ctx, t.db, []idem.ID{id}, wholeResult)
+	row := rows[id]
+	row.ID = id
+	return row, t.fail(err)
+}
+
 // Swap implements [remote.Table].
 func (t *Table) Swap(ctx context.Context, old, next *remote.Row) (bool, error) {
 	const unchanged = ` WHERE id = ? AND owner = ? AND version = ?`

@@ -47,7 +47,7 @@ func (t *Table) insertAll(ctx context.Context, ops []*insertion) {
 		}
 		return
 	}
-	rows, err := t.read(ctx, t.db, ids)
+	rows, err := t.read(ctx, t.db, ids, smallResult)
 	var again []*insertion
 	for _, op := range ops {
 		op.row, op.err = rows[op.ID], rules.InDoubt(err)
@@ -126,7 +126,7 @@ func (t *Table) Renew(ctx context.Context, leases []idem.Lease) (lost []idem.Lea
 				inDoubt = append(inDoubt, op.ID)
 			}
 		}
-		rows, err := t.read(ctx, t.renewals, inDoubt)
+		rows, err := t.read(ctx, t.renewals, inDoubt, noResult)
 		if err != nil {
 			return nil, t.fail(rules.InDoubt(err))
 		}

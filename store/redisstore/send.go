@@ -10,6 +10,7 @@ import (
 
 	"github.com/redis/rueidis"
 
+	"github.com/idem/idem"
 	"github.com/idem/idem/internal/batch"
 	"github.com/idem/idem/internal/rules"
 )
@@ -33,9 +34,10 @@ type call struct {
 	life  int64 // of a claim
 	opens entry // of a call that can start a record
 
-	reply rueidis.RedisMessage
-	err   error
-	clock clock // when a claim was answered
+	reply   rueidis.RedisMessage
+	err     error
+	created bool  // by a claim
+	clock   clock // when a claim was answered
 }
 
 func send(ctx context.Context, batcher *batch.Batcher[*call], serve func(context.Context, []*call), c *call) (rueidis.RedisMessage, error) {
@@ -68,22 +70,34 @@ func keysOf(calls []*call) []string {
 	return keys
 }
 
+// readStart asks for a value up to one byte past [idem.LargeResult]. That of a missing key is empty.
+func (t *table) readStart(key string) rueidis.Completed {
+	return t.client.B().Getrange().Key(key).Start(0).End(idem.LargeResult).Build()
+}
+
 func (t *table) readAll(ctx context.Context, calls []*call) {
-	share(t.do(ctx, t.client.B().Mget().Key(keysOf(calls)...).Build())[0], calls)
+	commands := make(rueidis.Commands, len(calls))
+	for i, c := range calls {
+		commands[i] = t.readStart(c.key)
+	}
+	for i, result := range t.do(ctx, commands...) {
+		calls[i].reply, calls[i].err = result.ToMessage()
+	}
 }
 
 func (t *table) writeAll(ctx context.Context, calls []*call) { t.write(ctx, calls, t.replicas) }
 
 // write sends a SET for each claim, and the rest through as few scripts as the topology allows.
+// A read follows each SET, whose own GET option would return a value of any size.
 func (t *table) write(ctx context.Context, calls []*call, replicas int64) {
 	claims, scripts := t.group(calls)
 	opened := openedBy(calls)
 	for loaded := true; len(claims)+len(scripts) > 0; loaded = false {
-		commands := make(rueidis.Commands, 0, len(claims)+len(scripts)+4)
+		commands := make(rueidis.Commands, 0, 2*len(claims)+len(scripts)+4)
 		commands = t.index.appendChange(commands, "SADD", opened) // if this fails alone, the next audit makes up for it
 		firstClaim := len(commands)
 		for _, c := range claims {
-			commands = append(commands, t.client.B().Set().Key(c.key).Value(c.args[1]).Nx().Get().PxMilliseconds(c.life).Build())
+			commands = append(commands, t.client.B().Set().Key(c.key).Value(c.args[1]).Nx().PxMilliseconds(c.life).Build(), t.readStart(c.key))
 		}
 		timed := len(claims) > 0 && t.fresh != nil
 		if timed {
@@ -99,7 +113,11 @@ func (t *table) write(ctx context.Context, calls []*call, replicas int64) {
 			answered, _ = readClock(results[firstScript-1]) // a claim without one is not remembered
 		}
 		for i, c := range claims {
-			c.reply, c.err = results[firstClaim+i].ToMessage()
+			c.err = results[firstClaim+2*i].Error()
+			c.created = c.err == nil
+			if rueidis.IsRedisNil(c.err) {
+				c.reply, c.err = results[firstClaim+2*i+1].ToMessage()
+			}
 			c.clock = answered
 		}
 		for i, some := range scripts {

@@ -1,6 +1,7 @@
 package redisstore
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -67,7 +68,7 @@ func (t *table) Insert(ctx context.Context, claim *idem.Claim) (created bool, ro
 	c.args[1] = rueidis.BinaryString(c.value)
 	reply, err := send(ctx, t.writes, t.writeAll, &c.call)
 	switch {
-	case rueidis.IsRedisNil(err):
+	case err == nil && c.created:
 		t.fresh.remember(claim.Owner, c)
 		return true, row, nil
 	case hasPrefix(err, "OOM") && t.replicas == 0: // a full server refuses the command even for a key that it has
@@ -79,20 +80,56 @@ func (t *table) Insert(ctx context.Context, claim *idem.Claim) (created bool, ro
 		return false, row, fail(err)
 	}
 	// A claim that may yet go in by a swap must keep its entry, which is pruned if it does not.
-	if row, err = t.rowOf(ctx, claim.ID, reply); err == nil && row.Owner != claim.Owner && claim.Replace == (idem.Owner{}) && row.Live().State != idem.Absent {
+	if row, err = t.rowOfStart(ctx, claim.ID, reply); err == nil && row.Owner != claim.Owner && claim.Replace == (idem.Owner{}) && row.Live().State != idem.Absent {
 		t.upkeep.forget(c.opens)
 	}
 	return false, row, err
 }
 
-func (t *table) Read(ctx context.Context, id idem.ID) (row remote.Row, err error) {
+func (t *table) Read(ctx context.Context, id idem.ID) (remote.Row, error) {
 	reply, err := send(ctx, t.reads, t.readAll, &call{key: keyOf(&id)})
-	if row.ID = id; rueidis.IsRedisNil(err) {
-		return row, nil
+	if err != nil {
+		return missing(id), fail(err)
+	}
+	return t.rowOfStart(ctx, id, reply)
+}
+
+func (t *table) ReadWhole(ctx context.Context, id idem.ID) (remote.Row, error) {
+	reply, err := t.client.Do(ctx, t.client.B().Get().Key(keyOf(&id)).Build()).ToMessage()
+	if rueidis.IsRedisNil(err) {
+		return missing(id), nil
 	} else if err != nil {
-		return row, fail(err)
+		return missing(id), fail(err)
 	}
 	return t.rowOf(ctx, id, reply)
+}
+
+func missing(id idem.ID) remote.Row { return remote.Row{Record: idem.Record{ID: id}} }
+
+// rowOfStart is rowOf for the reply to readStart. Of a large record that is done, it finds out only the size.
+func (t *table) rowOfStart(ctx context.Context, id idem.ID, reply rueidis.RedisMessage) (remote.Row, error) {
+	start, _ := reply.AsBytes()
+	switch {
+	case len(start) == 0:
+		return missing(id), nil
+	case len(start) <= idem.LargeResult:
+		return t.rowOf(ctx, id, reply)
+	case start[0] != valueFormat || idem.State(start[stateAt]) != idem.Done:
+		return t.ReadWhole(ctx, id)
+	}
+	results := t.do(ctx, t.client.B().Strlen().Key(keyOf(&id)).Build(), t.client.B().Time().Build())
+	size, sizeErr := results[0].AsInt64()
+	now, clockErr := readClock(results[1])
+	if err := cmp.Or(sizeErr, clockErr); err != nil {
+		return missing(id), fail(err)
+	}
+	row := missing(id)
+	decodeHead(start, &row)
+	row.ReadAt, row.Deferred = now.server, max(size, int64(len(start)))
+	if row.Live().State == idem.Absent { // its bars are needed to replace it
+		return t.ReadWhole(ctx, id)
+	}
+	return row, nil
 }
 
 // rowOf decodes a value, and reads it again with the clock if it is not settled.
@@ -103,7 +140,7 @@ func (t *table) rowOf(ctx context.Context, id idem.ID, reply rueidis.RedisMessag
 		return row, err
 	}
 	reply, err = t.readWithClock(ctx, keyOf(&id))
-	row = remote.Row{Record: idem.Record{ID: id}}
+	row = missing(id)
 	if err != nil || !reply.IsArray() {
 		return row, fail(err)
 	}

@@ -73,14 +73,18 @@ func decode(value []byte, row *remote.Row) error {
 		return rules.Unavailable("it holds a record in a format that this release cannot read",
 			fmt.Errorf("redis store: the value of %s does not have format %d: is this release of idem too old?", keyOf(&row.ID), valueFormat))
 	}
-	row.Exists, row.State, row.Owner = true, idem.State(value[stateAt]), idem.Owner(value[ownerAt:])
-	row.Version = int64(binary.BigEndian.Uint32(value[versionAt:]))
-	row.ClaimedAt, row.LeaseUntil, row.ExpiresAt = timeAt(value, 0), timeAt(value, 1), timeAt(value, 2)
+	decodeHead(value, row)
 	reader := wire.NewReader(value[headSize:])
 	if row.Bars, row.Meta, row.Result = reader.Bytes(), reader.Bytes(), reader.Rest(); !reader.OK() || !row.WholeBars() {
 		return rules.Unavailable("it holds a damaged record", fmt.Errorf("redis store: the value of %s is cut short", keyOf(&row.ID)))
 	}
 	return nil
+}
+
+func decodeHead(value []byte, row *remote.Row) {
+	row.Exists, row.State, row.Owner = true, idem.State(value[stateAt]), idem.Owner(value[ownerAt:])
+	row.Version = int64(binary.BigEndian.Uint32(value[versionAt:]))
+	row.ClaimedAt, row.LeaseUntil, row.ExpiresAt = timeAt(value, 0), timeAt(value, 1), timeAt(value, 2)
 }
 
 // settled reports whether a row can be judged without the server's clock: it is

@@ -1,9 +1,11 @@
 package sqlitestore
 
 import (
+	"context"
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
+	"math"
 	"strconv"
 	"time"
 
@@ -23,6 +25,7 @@ type row struct {
 	seq int64
 	idem.Record
 	checksum uint32
+	deferred int64 // the size of a result that was not read
 }
 
 func prefix(id idem.ID) int64 { return int64(binary.BigEndian.Uint64(id[:])) >> 16 }
@@ -48,17 +51,37 @@ func scan(stmt *sqlite3.Stmt, now int64) (r row) {
 	return r
 }
 
-func (c *conn) find(id idem.ID, now int64) (row, error) {
+// anySize is the limit of a read that defers no result.
+const anySize = math.MaxInt64
+
+func resultLimit(ctx context.Context) int64 {
+	if idem.DefersLargeResults(ctx) {
+		return idem.LargeResult
+	}
+	return anySize
+}
+
+// find defers a result that is over limit. SQLite knows a blob's length without reading it.
+func (c *conn) find(id idem.ID, now, limit int64) (row, error) {
 	found := row{Record: idem.Record{ID: id, ReadAt: time.UnixMilli(now)}}
+	const query = `SELECT ` + columns + `, CASE WHEN length(result) <= ? THEN result END, length(result) FROM idem_records WHERE prefix = ?`
 	var damage error
-	err := c.prepare(`SELECT ` + columns + `, result FROM idem_records WHERE prefix = ?`).ints(prefix(id)).each(func(stmt *sqlite3.Stmt) {
+	var doubtful bool
+	err := c.prepare(query).ints(limit, prefix(id)).each(func(stmt *sqlite3.Stmt) {
 		r := scan(stmt, now)
 		r.Result = stmt.ColumnBlob(9, nil)
+		if size := stmt.ColumnInt64(10); size > limit {
+			r.deferred = size
+		}
 		switch {
 		case r.ExpiresAt.UnixMilli() <= now:
 			if r.ID == id {
 				found.seq = r.seq
 			}
+		case r.deferred > 0 && r.ID == id && r.State == idem.Done: // it is checked when it is read whole
+			found = r
+		case r.deferred > 0: // it may be damaged, which only its whole result can show
+			doubtful = true
 		// Checked before the id is compared, which may be the damaged part.
 		case r.checksum != checksum(r.ID, r.Meta, r.Result) || r.State == idem.Absent || r.State > idem.Unknown:
 			damage = fmt.Errorf("%w: row %d fails its checksum", sqlite3.CORRUPT, r.seq)
@@ -66,23 +89,26 @@ func (c *conn) find(id idem.ID, now int64) (row, error) {
 			found = r
 		}
 	})
+	if err == nil && doubtful {
+		return c.find(id, now, anySize)
+	}
 	if err == nil {
 		err = damage
 	}
 	return found, err
 }
 
-func (c *conn) claim(claim *idem.Claim, now int64) (idem.Record, error) {
-	r, err := c.find(claim.ID, now)
+func (c *conn) claim(claim *idem.Claim, now, limit int64) (row, error) {
+	r, err := c.find(claim.ID, now, limit)
 	if err != nil || !rules.Of(&r.Record).YieldsTo(claim) {
-		return r.Record, err
+		return r, err
 	}
 	if barred, err := c.barred(claim.Owner, now); err != nil || barred {
-		return r.Record, err
+		return r, err
 	}
 	if r.seq != 0 {
 		if err := c.delete(r.seq); err != nil {
-			return r.Record, err
+			return r, err
 		}
 	}
 	leaseUntil, expiresAt := hold(now, claim.For, claim.Keep)
@@ -90,7 +116,7 @@ func (c *conn) claim(claim *idem.Claim, now int64) (idem.Record, error) {
 		VALUES (?, 1, ?, ?, ?, ?, ?, ?, ?)`).
 		ints(prefix(claim.ID), now, leaseUntil, expiresAt, int64(checksum(claim.ID, claim.Meta, nil))).
 		blobs(claim.ID[:], claim.Owner[:], claim.Meta).exec()
-	return idem.Record{ID: claim.ID, State: idem.Running, Owner: claim.Owner}, err
+	return row{Record: idem.Record{ID: claim.ID, State: idem.Running, Owner: claim.Owner}}, err
 }
 
 func hold(now int64, lease, keep time.Duration) (leaseUntil, expiresAt int64) {
@@ -132,7 +158,7 @@ func (c *conn) finish(finish *idem.Finish, now int64) (owned bool, err error) {
 			return false, err
 		}
 	}
-	r, err := c.find(finish.ID, now)
+	r, err := c.find(finish.ID, now, idem.LargeResult)
 	if err != nil {
 		return false, err
 	}

@@ -148,15 +148,21 @@ func call[T any](ctx context.Context, s *Store, do func(context.Context, *operat
 // Claim implements [idem.Store].
 func (s *Store) Claim(ctx context.Context, claim idem.Claim) (idem.Record, error) {
 	claim.Meta = bytes.Clone(claim.Meta)
-	return call(ctx, s, s.writes.Do, func(c *conn, now int64) (idem.Record, error) { return c.claim(&claim, now) })
+	limit := resultLimit(ctx)
+	return recordOf(call(ctx, s, s.writes.Do, func(c *conn, now int64) (row, error) { return c.claim(&claim, now, limit) }))
 }
 
 // Get implements [idem.Store].
 func (s *Store) Get(ctx context.Context, id idem.ID) (idem.Record, error) {
-	return call(ctx, s, s.reads.Do, func(c *conn, now int64) (idem.Record, error) {
-		r, err := c.find(id, now)
-		return r.Record, err
-	})
+	limit := resultLimit(ctx)
+	return recordOf(call(ctx, s, s.reads.Do, func(c *conn, now int64) (row, error) { return c.find(id, now, limit) }))
+}
+
+func recordOf(r row, err error) (idem.Record, error) {
+	if r.deferred > 0 {
+		return idem.Record{}, idem.DeferResult(r.deferred)
+	}
+	return r.Record, err
 }
 
 // Renew implements [idem.Store].

@@ -1,0 +1,179 @@
+package idem
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/idem/idem/internal/budget"
+)
+
+// LargeResult is the size in bytes above which a store may defer a result. See [DefersLargeResults].
+const LargeResult = budget.Small
+
+// DefersLargeResults is for a [Store]. It reports whether the caller of Claim or Get wants to know the size of
+// a large result before that is read into memory. If so, and the record is done, is not expired and has a result
+// over [LargeResult], the store should return [DeferResult] in place of the record. The engine then waits until it
+// has room, and calls Get with a context that defers nothing.
+//
+// A store that never defers is correct, but many retries of large results at once can then use up the memory.
+func DefersLargeResults(ctx context.Context) bool { return ctx.Value(deferKey{}) != nil }
+
+// DeferResult returns the error with which a store says that it has left a result of about size bytes unread.
+func DeferResult(size int64) error {
+	return RetryLater(ErrOverloaded, "The stored result is large, and has not been read yet.", deferredResult(size))
+}
+
+type deferKey struct{}
+
+// deferring is the parent of the contexts under which a store may defer.
+var deferring = context.WithValue(context.Background(), deferKey{}, true)
+
+// deferredResult is the size of a result that was not read.
+type deferredResult int64
+
+func (deferredResult) Error() string { return "the result was deferred" }
+
+func deferredSize(err error) (size int64, deferred bool) {
+	result, deferred := errors.AsType[deferredResult](err)
+	return int64(result), deferred
+}
+
+// largeResults bounds the memory of results on their way from and to the store. Reads and
+// writes have a gate each, so that a flood of retries cannot hold up work that has run.
+type largeResults struct {
+	reading, writing budget.Gate
+
+	mu     sync.Mutex
+	queued map[ID]*largeRead // those that have not started, which more callers can join
+}
+
+// largeRead is one read of a record, on behalf of all who asked for it before it started.
+type largeRead struct {
+	id     ID
+	cancel context.CancelFunc
+	done   chan struct{} // closed once record and err are set
+	record Record
+	err    error
+
+	users int           // guarded by largeResults.mu
+	freed chan struct{} // closed when the last user has gone
+}
+
+// readLarge reads a record whose result was deferred. Its memory stays reserved until the caller calls free.
+func (e *Engine) readLarge(ctx context.Context, id ID, size int64) (_ Record, free func(), _ error) {
+	read := e.joinLargeRead(id, size)
+	free = func() { e.large.leave(read) }
+	select {
+	case <-read.done:
+		return read.record, free, read.err
+	case <-ctx.Done():
+		return Record{}, free, ctx.Err()
+	}
+}
+
+func (e *Engine) joinLargeRead(id ID, size int64) *largeRead {
+	l := &e.large
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	read := l.queued[id]
+	if read == nil {
+		ctx, cancel := context.WithTimeout(context.Background(), budget.QueueTime)
+		read = &largeRead{id: id, cancel: cancel, done: make(chan struct{}), freed: make(chan struct{})}
+		if l.queued == nil {
+			l.queued = map[ID]*largeRead{}
+		}
+		l.queued[id] = read
+		go e.serveLargeRead(ctx, read, size)
+	}
+	read.users++
+	return read
+}
+
+func (e *Engine) serveLargeRead(ctx context.Context, read *largeRead, size int64) {
+	leave, err := e.large.reading.Enter(ctx, size)
+	e.large.mu.Lock()
+	e.large.unqueue(read)
+	e.large.mu.Unlock()
+	switch {
+	case err == nil:
+		defer leave()
+		read.record, read.err = e.read(&e.bookkeeping, read.id)
+	case errors.Is(err, context.DeadlineExceeded): // otherwise nobody is waiting any more
+		read.err = e.overloaded("Too many large results are being read, and this request was not run.")
+	}
+	close(read.done)
+	<-read.freed
+}
+
+func (l *largeResults) leave(read *largeRead) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	read.users--
+	if read.users == 0 {
+		l.unqueue(read)
+		read.cancel()
+		close(read.freed)
+	}
+}
+
+func (l *largeResults) unqueue(read *largeRead) {
+	if l.queued[read.id] == read {
+		delete(l.queued, read.id)
+	}
+}
+
+// decideAndRead is decide, which it repeats with the whole record if the store has deferred the result.
+func (a *arrival) decideAndRead() (*Run, error) {
+	for {
+		run, err := a.decide()
+		size, deferred := deferredSize(err)
+		if !deferred {
+			if !a.req.HoldResult || run != nil || err != nil {
+				a.req.FreeResult()
+			}
+			return run, err
+		}
+		a.record, a.req.freeResult, err = a.engine.readLarge(a.ctx, a.id, size)
+		if err != nil || a.record.State != Done {
+			a.req.FreeResult()
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+}
+
+// FreeResult ends the reservation that HoldResult has kept. It does nothing if there is none.
+func (r *Request) FreeResult() {
+	if r.freeResult == nil {
+		return
+	}
+	if r.visit != nil {
+		r.visit.Earlier.Result = nil
+	}
+	r.freeResult()
+	r.freeResult = nil
+}
+
+// pendingPoll is how often a large result looks whether the background writes have made room.
+const pendingPoll = 50 * time.Millisecond
+
+// awaitWrite waits until a result may go to the store, which copies it, and returns the function to call afterwards.
+// A write that fails is copied once more for the background. So while the store fails, large results wait
+// once those copies take half of their budget, and leave the other half to small ones.
+func (e *Engine) awaitWrite(result []byte) (written func()) {
+	if len(result) <= LargeResult {
+		return func() {}
+	}
+	written, _ = e.large.writing.Enter(context.Background(), int64(len(result))) // that context never ends
+	for e.pending.Used() > e.pending.Limit/2 {
+		select {
+		case <-time.After(pendingPoll):
+		case <-e.stopped:
+			return written
+		}
+	}
+	return written
+}
