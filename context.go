@@ -8,22 +8,13 @@ import (
 	"time"
 )
 
-// Attempt returns which run of its operation the work under ctx is: 1 at
-// first, and more after a takeover under [Rerun]. Outside guarded work it is 0.
+// Attempt returns which attempt at its operation the work under ctx is. It is 1 at first, and higher
+// when an earlier attempt may have had an effect or has finished steps. Outside guarded work it is 0.
 func Attempt(ctx context.Context) int {
 	if run := runFrom(ctx); run != nil {
 		return int(run.attempt)
 	}
 	return 0
-}
-
-// MarkRetryable says that the guarded work under ctx has done nothing. Its
-// answer goes to the caller but is not stored, and a retry runs the work again.
-// Outside guarded work it does nothing.
-func MarkRetryable(ctx context.Context) {
-	if run := runFrom(ctx); run != nil {
-		run.retryable.Store(true)
-	}
 }
 
 type runKey struct{}
@@ -42,8 +33,8 @@ func runsAround(ctx context.Context) iter.Seq[*Run] {
 	}
 }
 
-// runContext has the caller's values but not its cancellation. It starts its
-// timer only when someone waits for it to end, which short work never does.
+// runContext is the context of guarded work. It has the caller's values but not the caller's cancellation.
+// It starts its timer only when someone waits for it to end, which short work never does.
 type runContext struct {
 	values   context.Context
 	run      *Run
@@ -113,6 +104,7 @@ func (c *runContext) cancel(cause error) {
 	}
 }
 
+// interruption returns why the engine has cancelled the work, or nil.
 func (c *runContext) interruption() error {
 	c.mu.Lock()
 	cause := c.cause

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"strconv"
-
-	"github.com/idem/idem/internal/marks"
 )
 
 // Call names one operation for [Do].
@@ -32,9 +30,10 @@ type Call struct {
 //
 // The result is stored as JSON, up to 4 MiB. The first caller gets it decoded
 // from the stored form too, so that a type which does not survive shows at once.
-// An error is stored as well, and repeats get it as a [*ReplayedError], unless
-// it is [Retryable] or [Uncertain] or the policy is [Rerun]. A panic leaves the
-// record unknown and goes on. When Do itself refuses, the error is an [*Error].
+//
+// An error is stored as well, and repeats get it as a [*ReplayedError]. It is not stored if it is
+// [Retryable] or [Uncertain], if it follows a [Step], or if the policy is [Rerun]. A panic leaves the
+// record unknown, and goes on to the caller. When Do itself refuses, the error is an [*Error].
 //
 // The work's context is not cancelled with ctx; see [Run.Context].
 func Do[T any](ctx context.Context, engine *Engine, call Call, work func(context.Context) (T, error)) (T, error) {
@@ -59,89 +58,42 @@ func DoOrRecover[T any](ctx context.Context, engine *Engine, call Call, work fun
 			return result, verdict, err
 		}
 	}
-	return do(ctx, engine, &req, work)
+	value, _, err := do(ctx, engine, &req, work)
+	return value, err
 }
 
-func do[T any](ctx context.Context, engine *Engine, req *Request, work func(context.Context) (T, error)) (value T, err error) {
+// do is [Engine.Execute] for work that returns a value or an error.
+func do[T any](ctx context.Context, engine *Engine, req *Request, work func(context.Context) (T, error)) (T, Answer, error) {
+	var value, zero T
 	if err := cmp.Or(checkStorable[T](), ctx.Err()); err != nil {
-		return value, err
+		return zero, Answer{}, err
 	}
-	ctx = engine.Arrive(ctx, req, req.Op)
-	defer engine.Leave(req, "")
-	for redo := (Redo{}); ; {
-		run, record, err := engine.Begin(ctx, req)
-		switch {
-		case err != nil:
-			return value, err
-		case run == nil:
-			return decodeResult[T](record.Result)
+	var failure, encodeErr error
+	req.keepPanic = true
+	answer, err := engine.Execute(ctx, req, func(run *Run) Report {
+		value, failure = work(run.Context())
+		if failure != nil {
+			return Report{Outcome: WorkFailed, Result: encodeError(failure), Err: failure}
 		}
-		if value, err := runWork(run, work); !redo.Again(ctx, run.RolledBack()) {
-			return value, err
-		}
-	}
-}
-
-func runWork[T any](run *Run, work func(context.Context) (T, error)) (T, error) {
-	defer func() {
-		if !run.settled.Load() {
-			_ = run.Crash(errors.New("the work panicked")) // the panic is the caller's answer
-		}
-	}()
-	value, err := work(run.Context())
-	if err != nil {
-		var zero T
-		return zero, settleError(run, err)
-	}
-	result, encodeErr := encodeValue(value)
-	if err := run.Complete(result); err != nil {
-		var zero T
-		return zero, err
-	}
+		var result []byte
+		result, encodeErr = encodeValue(value)
+		return Report{Outcome: WorkSucceeded, Result: result}
+	})
 	switch {
+	case err != nil:
+		return zero, answer, err
+	case answer.Replayed:
+	case isRetryable(failure):
+		return zero, answer, &retryableError{err: failure, spent: true}
+	case failure != nil:
+		return zero, answer, failure
 	case errors.Is(encodeErr, errResultTooLarge):
-		return value, nil
+		return value, answer, nil
 	case encodeErr != nil:
-		return value, errResultNotStored("it cannot be written as JSON", encodeErr)
+		return value, answer, errResultNotStored("it cannot be written as JSON", encodeErr)
 	}
-	return decodeResult[T](result)
-}
-
-func settleError(run *Run, err error) error {
-	if marks.IsUncertain(err) {
-		return run.Abandon(err)
-	}
-	if marks.IsRetryable(err) {
-		run.retryable.Store(true)
-		run.Release()
-		// It speaks for this work alone. Guarded work around it may well have done something.
-		return &marks.Retryable{Err: err, Spent: true}
-	}
-	if refusal := run.Fail(encodeError(err)); refusal != nil {
-		if unknown, ok := errors.AsType[*Error](refusal); ok {
-			unknown.Err = errors.Join(unknown.Err, err)
-		}
-		return refusal
-	}
-	return err
-}
-
-// Retryable marks an error of work that has done nothing. [Do] returns it and
-// frees the key, so that a retry runs the work. Retryable(nil) is nil.
-func Retryable(err error) error {
-	if err == nil {
-		return nil
-	}
-	return &marks.Retryable{Err: err}
-}
-
-// Uncertain marks an error of work that cannot tell whether it took effect, as
-// when a reply is lost. [Do] leaves the record unknown. Uncertain(nil) is nil.
-func Uncertain(err error) error {
-	if err == nil {
-		return nil
-	}
-	return &marks.Uncertain{Err: err}
+	value, err = decodeResult[T](answer.Result)
+	return value, answer, err
 }
 
 // ReplayedError is the stored error of an earlier call. Only its text survives

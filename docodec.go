@@ -8,14 +8,13 @@ import (
 	"reflect"
 
 	"github.com/idem/idem/internal/fingerprint"
-	"github.com/idem/idem/internal/marks"
 )
 
 // The first byte of a result that Do stored says what follows.
 const (
-	resultValue     = marks.ResultValue // JSON
-	resultError     = 2                 // the error's text
-	resultNotStored = 3                 // why not
+	resultValue     = 1 // JSON
+	resultError     = 2 // the error's text
+	resultNotStored = 3 // why not
 
 	maxCallResult = 4 << 20
 )

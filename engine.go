@@ -31,13 +31,15 @@ type Engine struct {
 	namespace string
 	instance  string
 	log       *slog.Logger
-	mark      uint64
+	mark      uint64    // starts the owners of its claims
 	epoch     time.Time // local times are offsets from it, which are cheaper to read
 
-	lanes   lanes
+	runs    runSet
 	watches watchTable
 	renewer renewer
 
+	// inFlight counts the calls of Begin that have not returned, and the Runs whose records have not been written.
+	inFlight    atomic.Int64
 	maxInFlight int64
 	waiters     budget.Budget
 	pending     budget.Budget
@@ -47,13 +49,12 @@ type Engine struct {
 	pendingWrites atomic.Int64
 	observers     atomic.Pointer[[]Observer]
 
-	bookkeeping    deadline.Shared
-	deferringCalls deadline.Shared // for claims and reads that may leave a large result unread
-	quickTry       deadline.Shared
-	storeLogged    atomic.Int64
+	// These put a time limit on each call to the store. Under the last two the store may defer a large result.
+	calls, deferringCalls, quickCalls deadline.Shared
+	storeLogged                       atomic.Int64 // the second in which a failure of the store was last logged
 
 	closing  atomic.Bool
-	idle     chan struct{} // signalled while closing, when a lane empties
+	idle     chan struct{} // signalled while closing, when nothing is in flight
 	stopOnce sync.Once
 	stopped  chan struct{}
 }
@@ -89,8 +90,8 @@ func newEngine(options Options) (*Engine, error) {
 		idle:      make(chan struct{}, 1),
 		stopped:   make(chan struct{}),
 	}
-	e.bookkeeping.Limit, e.quickTry.Limit = deadline.CallTime, quickCallTime
-	e.deferringCalls.Limit, e.deferringCalls.Values, e.quickTry.Values = deadline.CallTime, deferring, deferring
+	e.calls.Limit, e.deferringCalls.Limit, e.quickCalls.Limit = deadline.CallTime, deadline.CallTime, quickCallTime
+	e.deferringCalls.Values, e.quickCalls.Values = deferring, deferring
 	e.maxInFlight = int64(cmp.Or(options.MaxInFlight, budget.DefaultInFlight))
 	e.waiters.Limit = int64(cmp.Or(options.MaxWaiters, budget.DefaultWaiters))
 	e.pending.Limit = cmp.Or(options.MaxPendingBytes, budget.Fit(256<<20, 8))
@@ -111,7 +112,7 @@ func (e *Engine) Policy() Policy { return e.policy }
 // Store returns the store that the engine was made with, and nil for one on a [Ledger].
 func (e *Engine) Store() Store { return e.store }
 
-// Namespace returns that of the engine's options.
+// Namespace returns the namespace that the engine was made with.
 func (e *Engine) Namespace() string { return e.namespace }
 
 // Instance returns the name of this process in its records.
@@ -135,7 +136,7 @@ func (e *Engine) Ready(ctx context.Context) error {
 // leaves unfinished, and returns an error. It does not close the store.
 func (e *Engine) Shutdown(ctx context.Context) error {
 	e.closing.Store(true)
-	for e.lanes.inFlight() > 0 && ctx.Err() == nil {
+	for e.inFlight.Load() > 0 && ctx.Err() == nil {
 		select {
 		case <-e.idle:
 		case <-e.stopped:
@@ -154,51 +155,45 @@ func (e *Engine) Shutdown(ctx context.Context) error {
 	return err
 }
 
-func (e *Engine) giveUpRuns() (left int) {
-	var runs []*Run
-	e.lanes.each(func(run *Run) { runs = append(runs, run) })
+// giveUpRuns cancels the Runs that are left, and returns how many there are.
+func (e *Engine) giveUpRuns() int {
+	runs := e.runs.snapshot()
 	for _, run := range runs {
-		switch {
-		case run.inTransaction():
-			run.ctx.cancel(ErrShutdown)
-			run.report("shutdown cancelled running work; its transaction will be rolled back", nil)
-		case run.settled.Load():
-			run.report("shutdown lost a write that the store had not taken; the record will read as unknown", nil)
-		default:
-			run.ctx.cancel(ErrShutdown)
-			run.report("shutdown cancelled running work; the record will read as unknown", nil)
-		}
+		run.holder.giveUp()
 	}
 	return len(runs)
 }
 
-// enter counts all lanes only when its own is busy, which can overshoot the limit by 1%.
-func (e *Engine) enter(l *lane) error {
-	if l.inFlight.Add(1) > e.maxInFlight/(100*laneCount) && e.lanes.inFlight() > e.maxInFlight {
-		e.leave(l)
+// enter admits a request, or refuses it if MaxInFlight is reached. After a success, leave must follow.
+func (e *Engine) enter() error {
+	if e.inFlight.Add(1) > e.maxInFlight {
+		e.leave()
 		return e.overloaded("Too many requests are in flight, and this one was not run.")
 	}
 	return nil
 }
 
-func (e *Engine) leave(l *lane) {
-	if l.inFlight.Add(-1) == 0 && e.closing.Load() {
+func (e *Engine) leave() {
+	if e.inFlight.Add(-1) == 0 && e.closing.Load() {
 		signal(e.idle)
 	}
 }
 
-// mayClaim lets work that is already running make nested calls during shutdown,
-// or it could not finish. A ledger needs nothing that stops, so it serves the work of other engines too.
+// mayClaim refuses a claim during a shutdown, and while too many writes are waiting for the store.
 func (e *Engine) mayClaim(ctx context.Context) error {
-	if e.closing.Load() {
-		if outer := runFrom(ctx); outer == nil || outer.engine != e && e.ledger == nil || outer.settled.Load() || outer.Interrupted() != nil {
-			return errShuttingDown()
-		}
+	if e.closing.Load() && !e.helpsToFinish(runFrom(ctx)) {
+		return errShuttingDown()
 	}
 	if e.pending.Spent() {
 		return e.overloaded("Too many earlier writes are waiting for the store, and this request was not run.")
 	}
 	return nil
+}
+
+// helpsToFinish reports whether a call during a shutdown is nested in running work, which could not finish without it.
+// A ledger needs nothing that a shutdown stops, so it also serves the work of other engines.
+func (e *Engine) helpsToFinish(outer *Run) bool {
+	return outer != nil && (outer.engine == e || e.ledger != nil) && !outer.settled.Load() && outer.Interrupted() == nil
 }
 
 // overloaded logs and returns the refusal of a budget.

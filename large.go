@@ -99,7 +99,7 @@ func (e *Engine) serveLargeRead(ctx context.Context, read *largeRead, size int64
 	switch {
 	case err == nil:
 		defer leave()
-		read.record, read.err = e.read(&e.bookkeeping, read.id)
+		read.record, read.err = e.read(context.Background(), &e.calls, read.id)
 	case errors.Is(err, context.DeadlineExceeded): // otherwise nobody is waiting any more
 		read.err = e.overloaded("Too many large results are being read, and this request was not run.")
 	}
@@ -124,25 +124,13 @@ func (l *largeResults) unqueue(read *largeRead) {
 	}
 }
 
-// decideAndRead is decide, which it repeats with the whole record if the store has deferred the result.
-func (a *arrival) decideAndRead() (*Run, error) {
-	for {
-		run, err := a.decide()
-		size, deferred := deferredSize(err)
-		if !deferred {
-			if !a.req.HoldResult || run != nil || err != nil {
-				a.req.FreeResult()
-			}
-			return run, err
-		}
-		a.record, a.req.freeResult, err = a.engine.readLarge(a.ctx, a.id, size)
-		if err != nil || a.record.State != Done {
-			a.req.FreeResult()
-		}
-		if err != nil {
-			return nil, err
-		}
+// readDeferredResult reads into a.record the whole of a record whose result the store has deferred.
+func (a *arrival) readDeferredResult(size int64) (err error) {
+	a.record, a.req.freeResult, err = a.engine.readLarge(a.ctx, a.id, size)
+	if err != nil || a.record.State != Done {
+		a.req.FreeResult()
 	}
+	return err
 }
 
 // FreeResult ends the reservation that HoldResult has kept. It does nothing if there is none.

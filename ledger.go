@@ -1,33 +1,36 @@
 package idem
 
 import (
+	"bytes"
 	"context"
 	"errors"
-	"math/rand/v2"
 	"time"
 )
 
-// Ledger keeps each record in the transaction of its work, so that both commit or
-// neither does. No record is ever unknown, and none needs a lease. Package idemsql has one.
+// Ledger keeps each record in the transaction of its work, so that both commit or neither does.
+// No record is ever unknown, and none needs a lease. Package idemsql has a Ledger.
 //
-// Its errors, and those of its transactions, are refusals or the error of the context.
+// The errors of Begin, and those of a Transaction, are refusals or the error of the context.
 type Ledger interface {
-	// Begin opens a transaction and writes the claim in it. If the id has a record,
-	// it returns that, which is done, and no transaction. It waits for a rival
-	// transaction as long as the policy says.
+	// Begin opens a transaction and writes the claim in it. If the id has a record, Begin returns
+	// that record, which is done, and no transaction. If a rival transaction holds the id, Begin returns a record
+	// that has only the state Running, and the engine asks again later. It may first wait for the rival, up to policy.Wait.
 	Begin(ctx context.Context, claim Claim, policy Policy) (Transaction, Record, error)
-	// Get is that of [Store], and sees only what has been committed.
+	// Joins reports whether Begin would join a transaction that ctx already has, instead of opening one.
+	Joins(ctx context.Context) bool
+	// Get returns the committed record with this id, whose State is Absent if there is none. It waits for no transaction.
 	Get(ctx context.Context, id ID) (Record, error)
 }
 
 // Transaction holds a claim. Either Commit or Rollback is called, once, and ends within 5 s.
-// An error of theirs that wraps a [*Conflict] has the work run again.
+// If their error wraps a [*Conflict], the work is run again.
 type Transaction interface {
 	// Bind returns a context through which the work finds the transaction. It includes a
 	// [TransactionWatch], which Commit and Rollback end.
 	Bind(ctx context.Context) context.Context
-	// Commit adds the result, which it does not keep.
+	// Commit adds the result to the record, and commits. It does not keep the slice.
 	Commit(result []byte) error
+	// Rollback undoes the work and the claim.
 	Rollback() error
 }
 
@@ -41,86 +44,164 @@ func NewOnLedger(ledger Ledger, options Options) (*Engine, error) {
 	return e, nil
 }
 
-func (a *arrival) claimInTransaction(claim Claim) (*Run, error) {
-	if a.nested() {
-		return nil, errNested()
-	}
-	transaction, record, err := a.engine.ledger.Begin(a.ctx, claim, a.policy)
-	if errors.Is(err, ErrStoreUnavailable) {
-		return nil, a.engine.storeFailed(err)
-	} else if a.record = record; transaction == nil {
-		return nil, err
-	}
-	return a.newRun(claim.Lease, 1, a.engine.now(), transaction), nil
-}
-
-// Leased returns the receipt of the innermost guarded work under ctx that is not in a transaction of its
-// own, or the zero one. A ledger must not let such work join a transaction that is older than it.
+// Leased returns the receipt of the innermost guarded work under ctx that is not in a transaction of its own, or the
+// zero Receipt. A ledger must not let such work join an older transaction: its result would be stored even after a rollback.
 func Leased(ctx context.Context) Receipt {
 	for run := range runsAround(ctx) {
 		if !run.inTransaction() {
-			return run.Receipt()
+			return run.receipt
 		}
 	}
 	return Receipt{}
 }
 
-func (r *Run) endTransaction(finish Finish) error {
+// claimInTransaction lets one caller for each id go to the database. Its duplicates in
+// this process wait for what it finds, so that they hold no connection meanwhile.
+func (a *arrival) claimInTransaction(claim Claim, from *inheritance) (*Run, error) {
+	e := a.engine
+	if a.nested() {
+		return nil, errNested()
+	}
+	a.startWaiting()
+	if e.ledger.Joins(a.ctx) { // what a joined transaction sees is not final, so nobody else may wait for it
+		return a.askLedger(claim, from, newWatch(a.id))
+	}
+	for {
+		w, first := e.watches.join(a.id)
+		if first {
+			return a.askLedger(claim, from, w)
+		}
+		err := a.await(w)
+		if errors.Is(err, ErrInProgress) {
+			return nil, a.lookForResult(w)
+		}
+		if err != nil || a.record.State == Done {
+			return nil, err
+		}
+	}
+}
+
+// askLedger tries the claim until it wins, meets a result, or has waited long enough for a rival in another process.
+func (a *arrival) askLedger(claim Claim, from *inheritance, w *watch) (*Run, error) {
+	e := a.engine
+	for {
+		policy := a.policy
+		policy.Wait = max(a.waitUntil-e.now(), 0)
+		transaction, record, err := e.ledger.Begin(a.ctx, claim, policy)
+		if transaction != nil {
+			run := &transactionRun{transaction: transaction, watch: w, meta: bytes.Clone(claim.Meta)}
+			run.ctx.values = transaction.Bind(a.ctx)
+			run.adopt(from, claim.Owner)
+			run.start(a, run, claim.Owner, e.now())
+			w.working.Store(true)
+			w.confirm()
+			return &run.Run, nil
+		}
+		if err == nil && record.State == Running {
+			w.confirm()
+			err = a.pauseForRival()
+			if err == nil {
+				continue
+			}
+			record = Record{}
+		}
+		// Only an outage concerns the duplicates. After any other error the next of them tries its own claim.
+		var outage error
+		if errors.Is(err, ErrStoreUnavailable) {
+			outage = e.storeFailed(err)
+			err = outage
+		}
+		e.watches.publish(w, record, outage)
+		a.record = record
+		return nil, err
+	}
+}
+
+// lookForResult is for a duplicate that has waited in vain behind another caller in this process. What
+// that caller knows may be out of date, and another process may have given out the result since.
+func (a *arrival) lookForResult(w *watch) (err error) {
+	e := a.engine
+	// Work that runs in this process may hold the pool's last connection, so then a slow read is no outage.
+	working, limit := w.working.Load(), &e.calls
+	if working {
+		limit = &e.quickCalls
+	}
+	a.record, err = e.ledger.Get(limit.Context(a.ctx), a.id)
+	switch {
+	case err == nil && a.record.State == Done:
+		return nil
+	case err == nil, working && errors.Is(err, context.DeadlineExceeded):
+		return errInProgress()
+	}
+	return e.storeFailed(err)
+}
+
+// transactionRun is a Run on a [Ledger].
+type transactionRun struct {
+	Run
+	transaction Transaction
+	// watch and meta let the duplicates in this process replay the result without reading it.
+	watch *watch
+	meta  []byte
+	// rolledBack is what went wrong with the transaction.
+	rolledBack error
+}
+
+func (r *transactionRun) end(how settlement, result []byte) error {
 	defer r.retire()
-	if finish.State != Done {
-		r.rare.rolledBack = r.rare.transaction.Rollback()
+	var committed Record
+	defer func() { r.engine.watches.publish(r.watch, committed, nil) }()
+	r.watch.working.Store(false)
+	if how != storeResult {
+		r.rolledBack = r.transaction.Rollback()
 		return nil
 	}
-	r.rare.rolledBack = r.rare.transaction.Commit(finish.Result)
-	return r.rare.rolledBack
+	r.rolledBack = r.transaction.Commit(result)
+	if r.rolledBack == nil && r.engine.watches.hasWaiters(r.watch) {
+		committed = Record{ID: r.receipt.ID, State: Done, Owner: r.receipt.Owner, Meta: r.meta, Result: bytes.Clone(result)}
+	}
+	return r.rolledBack
+}
+
+func (r *transactionRun) refusal(_ settlement, cause error) *Error {
+	return RetryLater(ErrRolledBack, "The work for this key did not finish, and its transaction was rolled back.", cause)
+}
+
+// logUnknown logs nothing, because a rollback leaves no doubt.
+func (r *transactionRun) logUnknown(error) {}
+
+func (r *transactionRun) giveUp() {
+	r.ctx.cancel(ErrShutdown)
+	r.logError("shutdown cancelled running work; its transaction will be rolled back", nil)
+}
+
+func (r *transactionRun) observed() string {
+	if r.rolledBack != nil {
+		return string(ErrRolledBack)
+	}
+	return Executed
 }
 
 // RolledBack returns what went wrong with the transaction of a Run that is settled, for [Redo.Again].
+// It is nil for a Run that is not in a transaction.
 func (r *Run) RolledBack() error {
-	if r.rare == nil {
-		return nil
+	if run, ok := r.holder.(*transactionRun); ok {
+		return run.rolledBack
 	}
-	return r.rare.rolledBack
+	return nil
 }
 
-// Conflict is the failure of a transaction that may succeed if it is run again from its start.
-type Conflict struct {
-	Err error
-	// Attempts is how many are worthwhile, counting the first.
-	Attempts int
-}
-
-func (c *Conflict) Error() string { return c.Err.Error() }
-
-func (c *Conflict) Unwrap() error { return c.Err }
-
-const (
-	maxRedoTime  = 30 * time.Second
-	maxRedoPause = 100 * time.Millisecond
-)
-
-// Redo paces the attempts at one transaction. The zero value is ready.
-type Redo struct {
-	failures int
-	since    time.Time
-}
-
-// Again reports, after a pause, whether an attempt that ended with err is to be followed by another.
-func (r *Redo) Again(ctx context.Context, err error) bool {
-	if err == nil {
-		return false
+// pauseForRival waits before the next try at a claim that another process holds.
+func (a *arrival) pauseForRival() error {
+	left := a.waitUntil - a.engine.now()
+	if left <= 0 {
+		return errInProgress()
 	}
-	if r.failures++; r.failures == 1 {
-		r.since = time.Now()
-	}
-	conflict, ok := errors.AsType[*Conflict](err)
-	if !ok || r.failures >= conflict.Attempts || time.Since(r.since) > maxRedoTime {
-		return false
-	}
+	defer a.countWait(a.engine.now())
 	select {
-	case <-time.After(rand.N(min(time.Millisecond<<min(r.failures, 10), maxRedoPause))):
-		return true
-	case <-ctx.Done():
-		return false
+	case <-time.After(min(remotePoll, left)):
+		return nil
+	case <-a.ctx.Done():
+		return a.ctx.Err()
 	}
 }

@@ -125,16 +125,10 @@ func (m *meta) belongsTo(req *Request, id ID) bool {
 	return bytes.Equal(m.caller, appendCaller(buf[:0], id, req.TrustedScope, credentials))
 }
 
-// match refuses a request that is not a repeat of the stored one. The caller
-// is checked first, so that a stranger learns nothing about the request.
-func (m *meta) match(req *Request, id ID) error {
-	switch {
-	case !m.belongsTo(req, id):
-		return errCallerMismatch()
-	case !bytes.Equal(m.fingerprint, req.Fingerprint[:]):
-		return errKeyReused()
-	}
-	return nil
+// encode returns the Meta in format 2.
+func (m *meta) encode() []byte {
+	head := slices.Concat([]byte{metaFormat2}, m.fingerprint, m.caller)
+	return append(m.fields.appendTo(head), m.description...)
 }
 
 func errMetaCutShort() *Error { return errUnreadable("its description is cut short") }

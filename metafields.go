@@ -1,6 +1,7 @@
 package idem
 
 import (
+	"encoding/binary"
 	"fmt"
 
 	"github.com/idem/idem/internal/wire"
@@ -11,14 +12,30 @@ import (
 const (
 	tagOrigin        = 1
 	tagFormat1Caller = 3
+	tagReopened      = 5
+	tagFirstLogPage  = 7
 )
 
-// metaFields are the optional parts of a record's Meta. A first attempt has none.
+// reopening says that a request may claim an unknown record, and why. The numbers are stored.
+type reopening uint8
+
+const (
+	notReopened reopening = 0
+	// reopenedToResume lets the same request resume after its finished steps. Operators still see the record as unknown.
+	reopenedToResume reopening = 1
+	// reopenedAsFree is a record that has been released. It reads as absent, and any request may claim it.
+	reopenedAsFree reopening = 2
+)
+
+// metaFields are the optional parts of a record's Meta. The first attempt at an operation has none.
 type metaFields struct {
 	// origin is the owner of the operation's first attempt. The ids of its steps come from it.
 	origin Owner
 	// format1Caller says that the caller's hash is over [Request.Format1Credentials].
 	format1Caller bool
+	reopened      reopening
+	// firstLogPage is the number of the first page of the operation's step log.
+	firstLogPage uint64
 }
 
 // appendTo encodes the fields that are set, as one text.
@@ -26,10 +43,16 @@ func (f *metaFields) appendTo(dst []byte) []byte {
 	var buf [64]byte
 	block := buf[:0]
 	if f.origin != (Owner{}) {
-		block = wire.Append(wire.AppendUint(block, tagOrigin), f.origin[:])
+		block = wire.Append(append(block, tagOrigin), f.origin[:])
 	}
 	if f.format1Caller {
-		block = wire.Append(wire.AppendUint(block, tagFormat1Caller), "")
+		block = wire.Append(append(block, tagFormat1Caller), "")
+	}
+	if f.reopened != notReopened {
+		block = wire.Append(append(block, tagReopened), []byte{byte(f.reopened)})
+	}
+	if f.firstLogPage != 0 {
+		block = wire.Append(append(block, tagFirstLogPage), binary.BigEndian.AppendUint64(nil, f.firstLogPage))
 	}
 	return wire.Append(dst, block)
 }
@@ -42,12 +65,16 @@ func (f *metaFields) decode(block []byte) error {
 		switch {
 		case !reader.OK():
 			return errMetaCutShort()
-		case tag == tagOrigin:
-			copy(f.origin[:], value)
+		case tag == tagOrigin && len(value) == len(f.origin):
+			f.origin = Owner(value)
 		case tag == tagFormat1Caller:
 			f.format1Caller = true
+		case tag == tagReopened && len(value) == 1 && reopening(value[0]) <= reopenedAsFree:
+			f.reopened = reopening(value[0])
+		case tag == tagFirstLogPage && len(value) == 8:
+			f.firstLogPage = binary.BigEndian.Uint64(value)
 		case tag%2 == 1:
-			return errUnreadable(fmt.Sprintf("it has the field %d, which this release does not know", tag))
+			return errUnreadable(fmt.Sprintf("this release does not understand its field %d", tag))
 		}
 	}
 	return nil

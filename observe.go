@@ -65,7 +65,8 @@ type visit struct {
 	run       *Run
 }
 
-// Arrive is for adapters. It tells the observers of a request, and returns the context to begin it with. Leave must follow.
+// Arrive tells the observers of a request, and returns the context to execute it with. Leave must follow.
+// [Engine.Execute] calls both by itself. An adapter calls them if it names the route, or gives refusals of its own.
 func (e *Engine) Arrive(ctx context.Context, req *Request, route string) context.Context {
 	observers := e.observers.Load()
 	if observers == nil {
@@ -75,7 +76,8 @@ func (e *Engine) Arrive(ctx context.Context, req *Request, route string) context
 	for i := range v.observers {
 		if arrive := v.observers[i].Arrive; arrive != nil {
 			var label Label
-			if ctx, label = arrive(ctx, route); label.Name != "" {
+			ctx, label = arrive(ctx, route)
+			if label.Name != "" {
 				v.labels = append(v.labels, label)
 			}
 		}
@@ -84,17 +86,19 @@ func (e *Engine) Arrive(ctx context.Context, req *Request, route string) context
 	return ctx
 }
 
-// Leave is for adapters, after any Run is settled. The code is that of a refusal which the adapter has given, or empty.
+// Leave tells the observers what became of a request, after its Run, if it had one, is settled.
+// The code is that of a refusal which the adapter has given, or empty.
 func (e *Engine) Leave(req *Request, code Code) {
 	v := req.visit
 	if v == nil {
 		return
 	}
-	switch req.visit, v.Strategy = nil, req.Strategy; {
+	req.visit, v.Strategy = nil, req.Strategy
+	switch {
 	case code != "":
 		v.Outcome = string(code)
 	case v.run != nil:
-		v.Outcome = v.run.outcome()
+		v.Outcome = v.run.holder.observed()
 	}
 	for i := range v.observers {
 		if leave := v.observers[i].Leave; leave != nil {
@@ -103,20 +107,11 @@ func (e *Engine) Leave(req *Request, code Code) {
 	}
 }
 
-func (r *Run) outcome() string {
-	switch {
-	case r.RolledBack() != nil:
-		return string(ErrRolledBack)
-	case r.inDoubt:
-		return string(ErrOutcomeUnknown)
-	}
-	return Executed
-}
-
 // decided notes what Begin returns.
 func (v *visit) decided(run *Run, err error) {
 	refusal, refused := errors.AsType[*Error](err)
-	switch v.run, v.Outcome = run, ""; {
+	v.run, v.Outcome = run, ""
+	switch {
 	case errors.Is(err, ErrNested):
 	case refused:
 		v.Outcome = string(refusal.Code)
@@ -127,7 +122,7 @@ func (v *visit) decided(run *Run, err error) {
 	}
 }
 
-// startCall returns zero if nobody is told of the call.
+// startCall returns when a call to the store starts, or zero if there is no observer to tell of it.
 func (e *Engine) startCall() time.Duration {
 	if e.observers.Load() == nil {
 		return 0
@@ -160,5 +155,5 @@ type Load struct {
 
 // Load returns the present load.
 func (e *Engine) Load() Load {
-	return Load{e.lanes.inFlight(), e.waiters.Used(), e.pendingWrites.Load()}
+	return Load{e.inFlight.Load(), e.waiters.Used(), e.pendingWrites.Load()}
 }

@@ -2,11 +2,12 @@ package idem
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"runtime/debug"
 )
 
-// Verdict is what a recover hook found out about an unknown record.
+// Verdict is what a recover hook has found out about an unknown record.
 type Verdict int
 
 const (
@@ -14,7 +15,7 @@ const (
 	StillUnknown Verdict = iota
 	// Happened stores the hook's result as the answer to this and every later retry.
 	Happened
-	// NeverHappened lets the work run now.
+	// NeverHappened lets the work run now. The steps that it has finished do not run again.
 	NeverHappened
 )
 
@@ -24,49 +25,64 @@ const (
 // time across all instances. An error or a panic counts as StillUnknown.
 type RecoverFunc[T any] func(ctx context.Context, info Info) (T, Verdict, error)
 
-// recover asks the hook. Its turn is a record of its own, so that the unknown
-// record stays open to a late result until there is a verdict.
-func (a *arrival) recover(info Info) (*Run, error) {
+// recover asks the request's hook about the unknown record in a.record, and acts on the verdict.
+// If it returns neither a Run nor an error, a.record has changed.
+func (a *arrival) recover() (*Run, error) {
 	e := a.engine
+	// A record of its own keeps other callers from asking at the same time.
+	// The unknown record is not claimed for that, so it stays open to a late result until there is a verdict.
 	policy := a.policy
 	policy.OnFailure, policy.KeepUnknown = Rerun, policy.Timeout
-	turn, _, err := e.Begin(a.ctx, &Request{Strategy: "recover", Key: a.id.String(), Policy: policy})
-	if turn == nil {
+	asking, _, err := e.Begin(a.ctx, &Request{Strategy: strategyRecover, Key: a.id.String(), Policy: policy})
+	if asking == nil {
 		return nil, err
 	}
-	defer func() { _ = turn.settle(turn.undo(false)) }() // only storing a result can be refused
+	defer asking.discard()
 
 	seen := a.record.Owner
-	if a.record, err = e.get(a.id); err != nil || a.record.Owner != seen || a.record.State == Done {
+	a.record, err = e.get(a.ctx, a.id)
+	if err != nil || a.record.Owner != seen || a.record.State == Done {
 		return nil, err
 	}
-	result, verdict, err := askHook(turn.Context(), a.req.Recover, info)
+	info, err := a.record.Info()
+	if err != nil {
+		return nil, err
+	}
+	result, verdict, err := askHook(asking.Context(), a.req.Recover, info)
 	if err != nil {
 		e.log.Error("the recover hook failed", "id", a.id.String(), "key", info.Key, "error", err)
 		verdict = StillUnknown
 	}
 	switch verdict {
 	case NeverHappened:
-		return a.claim(seen, 1)
+		return a.claim(false)
 	case Happened:
-		return nil, a.resolve(seen, info.Attempt, result)
-	default:
-		return a.stillUnknown(info)
+		return nil, a.resolve(result)
 	}
+	if _, err := decideOnUnknown(a.policy.OnFailure); err != nil {
+		return nil, err
+	}
+	return a.claim(true)
 }
 
-// resolve stores a result in place of the version that the hook saw, and leaves
-// in a.record whatever is the answer now.
-func (a *arrival) resolve(seen Owner, attempt int, result []byte) error {
-	run, err := a.claim(seen, attempt)
-	if run == nil {
-		return err
+// resolve stores the hook's result, and leaves in a.record whatever is the answer now.
+func (a *arrival) resolve(result []byte) (err error) {
+	e := a.engine
+	err = e.Resolve(e.calls.Context(a.ctx), a.record, result, a.policy.Retention)
+	if err != nil && !errors.Is(err, ErrNotOwner) {
+		return e.storeFailed(err)
 	}
-	if err := run.Complete(result); err != nil {
-		return err
+	a.record, err = e.get(a.ctx, a.id)
+	return err
+}
+
+// discard removes the record of a Run that only kept other callers away, whatever an earlier holder of that record left.
+func (r *Run) discard() {
+	if leased, ok := r.holder.(*leasedRun); ok {
+		leased.replaced = brandNew
 	}
-	a.record.State, a.record.Meta, a.record.Result = Done, append([]byte(nil), *a.meta...), result
-	return nil
+	r.retryable.Store(true)
+	r.Release()
 }
 
 func askHook(ctx context.Context, hook RecoverFunc[[]byte], info Info) (result []byte, verdict Verdict, err error) {

@@ -31,6 +31,7 @@ func (r *renewer) start(e *Engine) {
 	r.done.Go(r.loop)
 }
 
+// expect speeds the ticker up if this lease is shorter than any before it.
 func (r *renewer) expect(lease time.Duration) {
 	for shortest := r.shortest.Load(); int64(lease) < shortest; shortest = r.shortest.Load() {
 		if r.shortest.CompareAndSwap(shortest, int64(lease)) {
@@ -54,8 +55,9 @@ func (r *renewer) loop() {
 			ticker.Reset(r.pace())
 		case <-ticker.C:
 		}
-		// The store is called on the side: leases must be seen to lapse while it hangs.
-		if due := r.collect(); len(due) > 0 && r.busy.CompareAndSwap(false, true) {
+		// Another goroutine calls the store, so that this one sees leases lapse even while the store hangs.
+		due := r.collect()
+		if len(due) > 0 && r.busy.CompareAndSwap(false, true) {
 			r.done.Go(func() {
 				defer r.busy.Store(false)
 				for batch := range slices.Chunk(due, renewalBatch) {
@@ -68,27 +70,27 @@ func (r *renewer) loop() {
 
 // collect returns the runs that have used a third of their lease, and cancels
 // those that have used all of it.
-func (r *renewer) collect() (due []*Run) {
-	now := r.engine.now()
-	r.engine.lanes.each(func(run *Run) {
-		switch age := now - run.renewedAt; {
-		case run.leaseOver:
-		case age >= run.lease.For:
+func (r *renewer) collect() (due []*leasedRun) {
+	for _, each := range r.engine.runs.snapshot() {
+		run, _ := each.holder.(*leasedRun) // an engine with a renewer has no other kind
+		switch age := r.engine.now() - time.Duration(run.renewedAt.Load()); {
+		case run.leaseOver.Load():
+		case age >= run.policy.Lease:
 			run.loseLease()
-		case age >= run.lease.For/3:
+		case age >= run.policy.Lease/3:
 			due = append(due, run)
 		}
-	})
+	}
 	return due
 }
 
-func (r *renewer) renew(ctx context.Context, runs []*Run) {
+func (r *renewer) renew(ctx context.Context, runs []*leasedRun) {
 	e := r.engine
 	leases := make([]Lease, len(runs))
 	shortest := Forever
 	for i, run := range runs {
-		leases[i] = run.lease
-		shortest = min(shortest, run.lease.For)
+		leases[i] = run.lease()
+		shortest = min(shortest, run.policy.Lease)
 	}
 	// A hung call must leave time for another before the lease ends.
 	ctx, cancel := context.WithTimeout(ctx, min(deadline.CallTime, shortest/3))
@@ -106,17 +108,10 @@ func (r *renewer) renew(ctx context.Context, runs []*Run) {
 		lost[lease.Owner] = true
 	}
 	for _, run := range runs {
-		run.lane.mu.Lock()
-		if lost[run.lease.Owner] {
+		if lost[run.receipt.Owner] {
 			run.loseLease()
 		} else {
-			run.renewedAt = sent
+			run.renewedAt.Store(int64(sent))
 		}
-		run.lane.mu.Unlock()
 	}
-}
-
-func (r *Run) loseLease() {
-	r.leaseOver = true
-	r.ctx.cancel(ErrLeaseLost)
 }

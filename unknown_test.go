@@ -133,7 +133,11 @@ func TestResultThatBeatsTheTakeoverStays(t *testing.T) {
 	inWorld(t, rerun, func(w *world) {
 		end, claims := w.stall(), 0
 		w.b.Link.Inject(func(method string) testkit.Fault {
-			if claims++; method == "Claim" && claims == 2 { // b has seen the lapsed lease
+			if method != "Claim" {
+				return testkit.None
+			}
+			claims++
+			if claims == 2 { // b has seen the lapsed lease
 				w.wantValue(end(returns("a")), "a")
 			}
 			return testkit.None

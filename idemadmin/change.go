@@ -1,9 +1,7 @@
 package idemadmin
 
 import (
-	"bytes"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"net/http"
@@ -80,13 +78,15 @@ func (a *admin) change(r *http.Request, action string, plan planner) (Report, er
 	report, writes, failures := Report{make([]Changed, len(refs))}, make([]write, len(refs)), make([]error, len(refs))
 	each(len(refs), func(i int) {
 		var stored idem.Record
-		if stored, report.Results[i].Record, failures[i] = a.findSettleable(r.Context(), refs[i]); failures[i] == nil {
+		stored, report.Results[i].Record, failures[i] = a.findSettleable(r.Context(), refs[i])
+		if failures[i] == nil {
 			writes[i], failures[i] = plan(&change, &stored, &report.Results[i].Record)
 		}
 	})
 	if i := slices.IndexFunc(failures, func(err error) bool { return err != nil }); i >= 0 {
 		problem := problemOf(failures[i])
-		if problem.Detail += " Nothing was changed."; problem.Status != http.StatusServiceUnavailable {
+		problem.Detail += " Nothing was changed."
+		if problem.Status != http.StatusServiceUnavailable {
 			problem.Record = refs[i].ID
 		}
 		return Report{}, problem
@@ -138,8 +138,8 @@ func errChanged(record *Record) error {
 	return refuse(http.StatusConflict, "The record %s has changed meanwhile: look at it again.", record.ID)
 }
 
-func (a *admin) finish(ctx context.Context, record *Record, finish idem.Finish) error {
-	err := a.store.Finish(ctx, finish)
+// explain words the engine's error for a record that someone else has changed first.
+func explain(err error, record *Record) error {
 	if errors.Is(err, idem.ErrNotOwner) {
 		return errChanged(record)
 	}
@@ -155,7 +155,7 @@ func (a *admin) planRelease(change *Change, stored *idem.Record, record *Record)
 		return nil, refuse(http.StatusBadRequest, "A release takes no result: resolve the record instead.")
 	}
 	return func(ctx context.Context) error {
-		return a.finish(ctx, record, idem.Finish{ID: stored.ID, Owner: stored.Owner, State: idem.Absent})
+		return explain(a.engine.Release(ctx, *stored), record)
 	}, nil
 }
 
@@ -166,42 +166,13 @@ func (a *admin) planResolve(change *Change, stored *idem.Record, record *Record)
 		return nil, refuse(http.StatusBadRequest, "The change has no result.")
 	}
 	result, err := change.Result.encode(record)
-	// A record does not say what its route's retention is. Only a digest must end on time, since it refuses what is meant.
+	// A record does not say what its route's retention is, so a resolved record is kept for ever. Only a digest
+	// record expires when its duplicate window ends, because it would otherwise refuse requests that are meant.
 	keep := idem.Forever
 	if record.Strategy == "digest" {
 		keep = stored.ExpiresAt.Sub(stored.ReadAt)
 	}
 	return func(ctx context.Context) error {
-		owner, err := a.own(ctx, stored, record)
-		if err == nil {
-			err = a.finish(ctx, record, idem.Finish{ID: stored.ID, Owner: owner, State: idem.Done, Result: result, Keep: keep})
-		}
-		if err != nil {
-			return err
-		}
-		// Finishing also succeeds if another operator has just done so.
-		now, err := a.store.Get(ctx, stored.ID)
-		if err == nil && !bytes.Equal(now.Result, result) {
-			return errChanged(record)
-		}
-		return err
+		return explain(a.engine.Resolve(ctx, *stored, result, keep), record)
 	}, err
-}
-
-// own takes the record from its owner, so that a late result of that is refused and never shown to its caller.
-func (a *admin) own(ctx context.Context, stored *idem.Record, record *Record) (owner idem.Owner, err error) {
-	if stored.State == idem.Unknown && stored.LeaseUntil.After(stored.ReadAt) { // only an owner that has given up leaves it so
-		return stored.Owner, nil
-	}
-	// This ends a lease that is still renewed. It also fails if the record has been released, which a claim would overlook.
-	keep := stored.ExpiresAt.Sub(stored.ReadAt)
-	if err := a.finish(ctx, record, idem.Finish{ID: stored.ID, Owner: stored.Owner, State: idem.Unknown, Keep: keep}); err != nil {
-		return owner, err
-	}
-	_, _ = rand.Read(owner[:]) // never fails
-	won, err := a.store.Claim(ctx, idem.Claim{Lease: idem.Lease{ID: stored.ID, Owner: owner, For: storeTime, Keep: keep}, Meta: stored.Meta, Replace: stored.Owner})
-	if err == nil && won.Owner != owner {
-		err = errChanged(record)
-	}
-	return owner, err
 }

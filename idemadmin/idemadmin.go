@@ -34,7 +34,6 @@ var description string
 type admin struct {
 	Options
 	engine  *idem.Engine
-	store   idem.Store
 	history *history
 	count   cached.Value[census.Count]
 	mux     *http.ServeMux
@@ -46,7 +45,7 @@ func New(engine *idem.Engine, options Options) (http.Handler, error) {
 	if engine == nil || engine.Store() == nil {
 		return nil, errors.New("idemadmin: the engine is nil or has no store: give it one from idem.New. That of idemsql has no unknown records to settle")
 	}
-	a := &admin{Options: options, engine: engine, store: engine.Store(), history: newHistory(), mux: http.NewServeMux()}
+	a := &admin{Options: options, engine: engine, history: newHistory(), mux: http.NewServeMux()}
 	a.count.Load = func() (census.Count, error) { return census.Take(context.Background(), engine) }
 	engine.Observe(idem.Observer{Leave: a.history.count})
 	a.mux.HandleFunc("GET /api/openapi.yaml", func(w http.ResponseWriter, _ *http.Request) {

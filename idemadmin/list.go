@@ -73,29 +73,37 @@ func (a *admin) list(r *http.Request) (Page, error) {
 	defer cancel()
 	page := Page{Records: []Record{}, LeftOut: map[string]int{}, Next: r.URL.Query().Get("after")}
 	for start := time.Now(); ; {
-		found, err := a.store.List(ctx, idem.Query{Unfinished: f.state == "running" || f.state == "unknown", After: page.Next, Limit: limit})
+		found, err := a.engine.List(ctx, idem.Query{Unfinished: f.state == "running" || f.state == "unknown", After: page.Next, Limit: limit})
 		if errors.Is(err, rules.ErrBadCursor) {
 			return Page{}, refuse(http.StatusBadRequest, "after is not the next of a page.")
 		} else if err != nil {
 			return Page{}, err
 		}
-		for i := range found.Records {
-			a.add(&page, &found.Records[i], &f)
+		if err := a.addRecords(ctx, &page, found.Records, &f); err != nil {
+			return Page{}, err
 		}
-		if page.Next = found.Next; page.Next == "" || len(page.Records) > 0 || time.Since(start) > searchTime {
+		page.Next = found.Next
+		if page.Next == "" || len(page.Records) > 0 || time.Since(start) > searchTime {
 			return page, nil
 		}
 	}
 }
 
-func (a *admin) add(page *Page, stored *idem.Record, f *filter) {
-	switch record, shown := describe(stored); {
-	case !shown:
-	case f.takes(&record) && a.isForeign(&record):
-		page.LeftOut[fmt.Sprintf("they are of the namespace %q", record.Namespace)]++
-	case f.takes(&record):
-		page.Records = append(page.Records, record)
-	case record.Unreadable != "" && f.key+f.label+f.search != "":
-		page.LeftOut["they cannot be searched without their encryption key"]++
+// addRecords adds to the page those of the stored records that pass the filter.
+func (a *admin) addRecords(ctx context.Context, page *Page, stored []idem.Record, f *filter) error {
+	var taken []*idem.Record
+	first := len(page.Records)
+	for i := range stored {
+		switch record := describe(&stored[i]); {
+		case f.takes(&record) && a.isForeign(&record):
+			page.LeftOut[fmt.Sprintf("they are of the namespace %q", record.Namespace)]++
+		case f.takes(&record):
+			page.Records, taken = append(page.Records, record), append(taken, &stored[i])
+		case record.Unreadable != "" && f.key+f.label+f.search != "":
+			page.LeftOut["they cannot be searched without their encryption key"]++
+		}
 	}
+	failures := make([]error, len(taken))
+	each(len(taken), func(i int) { failures[i] = a.addSteps(ctx, taken[i], &page.Records[first+i]) })
+	return cmp.Or(failures...)
 }

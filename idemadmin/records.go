@@ -33,23 +33,43 @@ type Record struct {
 	ExpiresAt time.Time `json:"expires_at"`
 	// Unreadable says why the record's description is missing, as for want of its encryption key.
 	Unreadable string `json:"unreadable,omitempty"`
+	// Steps are the steps that the work of an unfinished record has finished, oldest first.
+	Steps []FinishedStep `json:"steps,omitempty"`
 	// Result is there for one record that is done.
 	Result *Result `json:"result,omitempty"`
 }
 
-func describe(stored *idem.Record) (record Record, shown bool) {
-	info, readable, shown := census.Describe(stored)
+// FinishedStep is a step that a retry of the record's request will not run again.
+type FinishedStep struct {
+	Name       string    `json:"name"`
+	FinishedAt time.Time `json:"finished_at"`
+}
+
+func describe(stored *idem.Record) Record {
+	info, unreadable := stored.Info()
 	version := sha256.Sum256(stored.Owner[:]) // the owner itself is the right to write
-	record = Record{
+	record := Record{
 		ID: stored.ID.String(), Key: info.Key, State: info.State.String(), Version: hex.EncodeToString(version[:8]),
 		Namespace: info.Namespace, Strategy: info.Strategy, Op: info.Op, Scope: info.Scope,
 		Method: info.Method, Path: info.Path, Labels: census.Labels(&info), Attempt: info.Attempt, Instance: info.Instance,
 		StartedAt: info.StartedAt.UTC(), StoppedBy: info.StoppedBy.UTC(), ExpiresAt: info.ExpiresAt.UTC(),
 	}
-	if !readable {
+	if unreadable != nil {
 		record.Unreadable = "it is encrypted under another key, or from a newer release"
 	}
-	return record, shown
+	return record
+}
+
+// addSteps lists the finished steps of a record that is not done.
+func (a *admin) addSteps(ctx context.Context, stored *idem.Record, record *Record) error {
+	if record.Unreadable != "" {
+		return nil
+	}
+	steps, err := a.engine.Steps(ctx, *stored)
+	for _, step := range steps {
+		record.Steps = append(record.Steps, FinishedStep{step.Name, step.FinishedAt.UTC()})
+	}
+	return err
 }
 
 func (a *admin) isForeign(record *Record) bool {
@@ -66,16 +86,18 @@ func (a *admin) find(ctx context.Context, text string) (stored idem.Record, reco
 	}
 	ctx, cancel := context.WithTimeout(ctx, storeTime)
 	defer cancel()
-	if stored, err = a.store.Get(ctx, idem.ID(id)); err != nil {
+	stored, err = a.engine.Lookup(ctx, idem.ID(id))
+	if err != nil {
 		return stored, record, err
 	}
-	record, shown := describe(&stored)
-	if stored.State == idem.Absent || !shown {
+	record = describe(&stored)
+	if stored.State == idem.Absent {
 		return stored, record, refuse(http.StatusNotFound, "There is no record %s. It may have been released, or have expired.", text)
 	} else if a.isForeign(&record) {
 		return stored, record, refuse(http.StatusNotFound, "The record %s is of the namespace %q, and not of this one.", text, record.Namespace)
 	}
-	return stored, record, nil
+	err = a.addSteps(ctx, &stored, &record)
+	return stored, record, err
 }
 
 func (a *admin) show(r *http.Request) (Record, error) {

@@ -6,7 +6,6 @@ import (
 	"net/http"
 
 	"github.com/idem/idem/internal/httpcore"
-	"github.com/idem/idem/internal/marks"
 )
 
 // Result is what the repeats of a record get.
@@ -18,6 +17,12 @@ type Result struct {
 	// Size is that of the body.
 	Size int `json:"size,omitempty"`
 }
+
+// The first bytes of the stored results of idem.Do and of a handled message, as docs/format.md gives them.
+const (
+	resultOfCall    = 1
+	resultOfMessage = 64
+)
 
 func decodeResult(stored []byte, whole bool) *Result {
 	var result Result
@@ -40,9 +45,9 @@ func (r *Result) encode(record *Record) ([]byte, error) {
 		if !json.Valid(value) || r.Status >= http.StatusMultipleChoices {
 			return nil, refuse(http.StatusBadRequest, "The record %s is of a Go call, so the body must be its value in JSON, with no error status.", record.ID)
 		}
-		return append([]byte{marks.ResultValue}, value...), nil
+		return append([]byte{resultOfCall}, value...), nil
 	case "message", "position":
-		return []byte{marks.ResultHandled}, nil
+		return []byte{resultOfMessage}, nil
 	case "grpc":
 		return nil, refuse(http.StatusBadRequest, "The record %s is of a gRPC call, whose answer only a recover hook can give. It can be released.", record.ID)
 	}

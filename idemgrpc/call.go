@@ -4,8 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"errors"
-	"fmt"
-	"runtime/debug"
 	"sync"
 
 	"google.golang.org/grpc"
@@ -16,8 +14,6 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemgrpc/internal/protosum"
-	"github.com/idem/idem/internal/marks"
-	"github.com/idem/idem/internal/settle"
 )
 
 // strategy is part of each record's identity. The operation is empty, so that a key on another method is key-reused.
@@ -81,65 +77,64 @@ func fingerprint(summer *protosum.Summer, method string, message proto.Message) 
 	return sum, status.Errorf(codes.Internal, "idemgrpc: the call was not run, as its request cannot be compared with a retry: %v. Mend that, or Skip %s", err, method)
 }
 
+// serve has the engine run the handler, and returns the handler's answer, a replay or a refusal.
 func (c *call) serve(ctx context.Context, request any, handler grpc.UnaryHandler) (any, error) {
-	for redo := (idem.Redo{}); ; {
-		run, record, err := c.guard.engine.Begin(ctx, &c.request)
-		switch {
-		case err == nil && run == nil:
-			return c.replay(ctx, record.Result)
-		case errors.Is(err, idem.ErrNested): // an interceptor further out has the record
-			return handler(ctx, request)
-		case err != nil:
-			return nil, c.refuse(ctx, err)
+	var reply any
+	var response Response
+	ran := false
+	answer, err := c.guard.engine.Execute(ctx, &c.request, func(run *idem.Run) idem.Report {
+		// The handler may have changed its request, and must not see that change when it runs again after a conflict.
+		if ran {
+			if err := c.summer.Restore(c.message); err != nil {
+				return idem.Report{Outcome: idem.WorkCrashed, Err: err, Final: true}
+			}
 		}
-		reply, response, refusal := c.run(run, request, handler)
-		// The handler may have changed its request, and must not see that when it runs again.
-		if redo.Again(ctx, run.RolledBack()) && c.summer.Restore(c.message) == nil {
-			continue
-		} else if refusal != nil {
-			return nil, c.refuse(ctx, refusal)
-		}
-		sendMetadata(ctx, response.Header, response.Trailer)
-		return reply, response.Err
+		ran = true
+		reply, response = c.run(run.Context(), request, handler)
+		return c.report(run, &response)
+	})
+	switch {
+	case errors.Is(err, idem.ErrNested) && !ran: // an interceptor further out has the record
+		return handler(ctx, request)
+	case err != nil:
+		return nil, c.refuse(ctx, err)
+	case answer.Replayed:
+		return c.replay(ctx, answer.Result)
 	}
+	sendMetadata(ctx, response.Header, response.Trailer)
+	return reply, response.Err
 }
 
-// run calls the handler and settles the record. After a refusal the caller must not get the response.
-func (c *call) run(run *idem.Run, request any, handler grpc.UnaryHandler) (reply any, response Response, refusal error) {
-	// It is never reused, since a handler's goroutine could outlive the call.
-	held, settled := &recorder{method: c.method.name, key: c.request.Key}, false
-	defer func() {
-		if !settled { // the cause is nil when the goroutine is exiting
-			c.guard.engine.Logger().Error("the handler panicked", "method", c.method.name, "panic", fmt.Sprint(recover()), "stack", string(debug.Stack()))
-			refusal = run.Crash(errors.New("the handler panicked"))
-		}
-	}()
-	reply, err := handler(grpc.NewContextWithServerTransportStream(run.Context(), held), request)
-	if held.end(); held.released || marks.IsRetryable(err) {
-		idem.MarkRetryable(run.Context())
+// run calls the handler, and holds its metadata back.
+func (c *call) run(ctx context.Context, request any, handler grpc.UnaryHandler) (any, Response) {
+	// The recorder is never reused, since a handler's goroutine could outlive the call.
+	held := &recorder{method: c.method.name, key: c.request.Key}
+	reply, err := handler(grpc.NewContextWithServerTransportStream(ctx, held), request)
+	held.end()
+	if held.released {
+		idem.MarkRetryable(ctx)
 	}
-	response = Response{Message: asMessage(reply), Err: err, Header: held.header, Trailer: held.trailer}
-	refusal, settled = c.record(run, &response), true
-	return reply, response, refusal
+	return reply, Response{Message: asMessage(reply), Err: err, Header: held.header, Trailer: held.trailer}
 }
 
-func (c *call) record(run *idem.Run, response *Response) (err error) {
-	options, failure, outcome := &c.guard.options, statusOf(response.Err), ByCode
+// report tells the engine what the handler's response means.
+func (c *call) report(run *idem.Run, response *Response) idem.Report {
+	options, failure := &c.guard.options, statusOf(response.Err)
+	chosen := ByCode
 	if options.Outcome != nil {
-		outcome = options.Outcome(c.method.name, *response)
+		chosen = options.Outcome(c.method.name, *response)
 	}
-	if marks.IsUncertain(response.Err) {
-		outcome = Unknown
-	} else if !settle.Outcome(outcome).Decided() {
-		outcome = outcomeByCode(failure)
-	}
-	if outcome == Store || outcome == failed {
-		if c.result, err = appendResult(c.result[:0], response, failure, options.MaxResponseBytes); err != nil {
+	report := idem.Report{Outcome: chosen.of(response.Err, failure), Err: response.Err}
+	switch {
+	case report.Outcome == idem.WorkInconclusive && run.Interrupted() != nil:
+		report.Outcome = idem.WorkFailed // the code only echoes the cancellation, and the engine's refusal says more
+	case report.Outcome == idem.WorkSucceeded || report.Outcome == idem.WorkFailed:
+		var err error
+		c.result, err = appendResult(c.result[:0], response, failure, options.MaxResponseBytes)
+		if err != nil {
 			c.guard.engine.Logger().Warn("the response cannot be kept; retries will get result-not-stored", "method", c.method.name, "error", err)
 		}
+		report.Result = c.result
 	}
-	if outcome == Unknown && run.Interrupted() != nil && !run.Retryable() { // the code is an echo of the cancellation, and the refusal says more
-		return run.Abandon(run.Interrupted())
-	}
-	return settle.Apply(run, settle.Outcome(outcome), c.result, failure.Code() == codes.OK)
+	return report
 }

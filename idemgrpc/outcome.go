@@ -1,12 +1,12 @@
 package idemgrpc
 
 import (
-	"strings"
+	"errors"
 
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/idem/idem/internal/settle"
+	"github.com/idem/idem"
+	"github.com/idem/idem/idemgrpc/grpccode"
 )
 
 // Outcome is what a response means for its record.
@@ -16,15 +16,13 @@ const (
 	// ByCode releases on Unauthenticated, PermissionDenied, ResourceExhausted, and Unavailable with a
 	// RetryInfo. It leaves Canceled, DeadlineExceeded and any other Unavailable unknown, gives
 	// Unknown, Internal, DataLoss and Unimplemented to the failure policy, and stores the rest.
-	ByCode = Outcome(settle.Undecided)
+	ByCode Outcome = iota
 	// Store keeps the response and replays it.
-	Store = Outcome(settle.Store)
+	Store
 	// Release frees the key, because nothing happened.
-	Release = Outcome(settle.Release)
+	Release
 	// Unknown passes the response on, and leaves the record unknown.
-	Unknown = Outcome(settle.Unknown)
-	// failed is a server error, which the failure policy stores or releases.
-	failed = Outcome(settle.Failed)
+	Unknown
 )
 
 // statusOf returns what gRPC sends for a handler's error, and nil for none.
@@ -35,27 +33,25 @@ func statusOf(err error) *status.Status {
 	return status.FromContextError(err)
 }
 
-func outcomeByCode(s *status.Status) Outcome {
-	switch s.Code() {
-	case codes.OK, codes.InvalidArgument, codes.NotFound, codes.AlreadyExists, codes.FailedPrecondition, codes.Aborted, codes.OutOfRange:
-		return Store
-	case codes.Unauthenticated, codes.PermissionDenied:
-		return Release
-	case codes.ResourceExhausted:
-		// So gRPC words it when the reply to a call that the handler made, and that has run, is too large.
-		if strings.Contains(s.Message(), "larger than max") {
-			return Unknown
-		}
-		return Release
-	case codes.Unavailable:
-		// Without that advice it may be a call of the handler's own that lost its reply.
-		if _, advised := retryDelay(s); advised {
-			return Release
-		}
-		return Unknown
-	case codes.Canceled, codes.DeadlineExceeded:
-		return Unknown
-	default:
-		return failed
+// of returns how the work of a call has ended, given its error and the status that gRPC sends for it.
+func (o Outcome) of(err error, s *status.Status) idem.Outcome {
+	switch {
+	case o == Unknown || errors.Is(err, idem.ErrOutcomeUnknown): // as an error that is idem.Uncertain does
+		return idem.WorkInconclusive
+	case o == Release:
+		return idem.WorkNotRun
+	case err == nil:
+		return idem.WorkSucceeded
 	}
+	// The handler may pass on the refusal of an interceptor further in, or of another service.
+	if refusal, refused := AsRefusal(err); refused {
+		if outcome, decided := idem.OutcomeOfRefusal(refusal.Code, refusal.Retry); decided {
+			return outcome
+		}
+	}
+	if o == Store {
+		return idem.WorkSucceeded
+	}
+	_, advised := retryDelay(s)
+	return grpccode.Status{Code: uint32(s.Code()), Message: s.Message(), RetryAdvised: advised}.Outcome()
 }

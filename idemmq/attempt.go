@@ -5,75 +5,51 @@ import (
 	"errors"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/marks"
 )
 
 // The first byte of a stored result.
 const (
-	resultHandled = marks.ResultHandled // followed by the work's output
-	resultFailed  = 65                  // followed by its error's text
+	resultHandled = 64 // followed by the work's output
+	resultFailed  = 65 // followed by its error's text
 )
 
-var (
-	handledWithoutOutput = []byte{resultHandled}
+var errMarkedRetryable = errors.New("idemmq: the handler called idem.MarkRetryable, so it has done nothing")
 
-	errMarkedRetryable = errors.New("idemmq: the handler called idem.MarkRetryable, so it has done nothing")
-	errExited          = errors.New("the handler ended its goroutine")
-)
-
-// attempt acknowledges, or returns why not.
+// attempt handles one delivery. It returns the acknowledgement, or an error that says why there is none.
 func (c *Consumer[M]) attempt(ctx context.Context, req *idem.Request, message M, work Work[M]) (Outcome, error) {
-	ctx = c.engine.Arrive(ctx, req, req.Op)
-	defer c.engine.Leave(req, "")
-	for redo := (idem.Redo{}); ; {
-		run, record, err := c.engine.Begin(ctx, req)
+	var output []byte
+	var failure error
+	answer, err := c.engine.Execute(ctx, req, func(run *idem.Run) idem.Report {
+		// The engine would log the value of a panic, which may be the message's payload.
+		crash := catchPanic(func() error {
+			output, failure = work(run.Context(), message)
+			return nil
+		})
 		switch {
-		case err != nil:
-			return Outcome{}, err
-		case run == nil:
-			return replay(record.Result)
+		case crash != nil:
+			return idem.Report{Outcome: idem.WorkCrashed, Err: crash}
+		case failure != nil:
+			return idem.Report{Outcome: idem.WorkFailed, Result: append([]byte{resultFailed}, failure.Error()...), Err: failure}
 		}
-		if output, err := runWork(run, message, work); !redo.Again(ctx, run.RolledBack()) {
-			return Outcome{Action: Acknowledge, Output: output}, err
-		}
-	}
-}
-
-func runWork[M any](run *idem.Run, message M, work Work[M]) (output []byte, err error) {
-	returned := false
-	defer func() {
-		if !returned {
-			_ = run.Crash(errExited) // there is nobody to tell, or a panic has settled the run already
-		}
-	}()
-	err = catchPanic(func() (err error) {
-		output, err = work(run.Context(), message)
-		returned = true
-		return err
+		return idem.Report{Outcome: idem.WorkSucceeded, Result: append([]byte{resultHandled}, output...)}
 	})
 	switch {
-	case !returned:
-		return nil, run.Crash(err)
-	case marks.IsUncertain(err):
-		return nil, run.Abandon(err)
 	case err != nil:
-		if marks.IsRetryable(err) {
-			idem.MarkRetryable(run.Context())
-		}
-		if refusal := run.Fail(append([]byte{resultFailed}, err.Error()...)); refusal != nil {
-			return nil, refusal
-		}
-		return nil, &workError{err}
-	case run.Retryable():
-		run.Release()
-		return nil, errMarkedRetryable
+		return Outcome{}, err
+	case answer.Replayed:
+		return replay(answer.Result)
+	case failure != nil:
+		return Outcome{}, &workError{failure}
+	case !answer.Stored:
+		return Outcome{}, errMarkedRetryable
 	case len(output) == 0:
-		return nil, run.Complete(handledWithoutOutput)
+		return Outcome{Action: Acknowledge}, nil
 	}
-	return output, run.Complete(append([]byte{resultHandled}, output...))
+	return Outcome{Action: Acknowledge, Output: output}, nil
 }
 
-// replay takes a result that it did not write, as when a record was resolved by hand, for a success with no output.
+// replay turns a stored result into the outcome for a duplicate. A result that this package
+// did not write, as when an operator has resolved the record, counts as a success with no output.
 func replay(result []byte) (Outcome, error) {
 	outcome := Outcome{Action: Acknowledge, Duplicate: true}
 	switch {

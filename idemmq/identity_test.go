@@ -124,7 +124,7 @@ func TestStoredFormat(t *testing.T) {
 			{Strategy: "position", Op: "billing", Scope: "orders", Key: "5@9"}:      {"\x00", "\x41the bank is closed"},
 		} {
 			record, sum := testkit.Must(r.store.Get(r.Context(), identity.ID())), sha256.Sum256([]byte(want.hashed))
-			if string(record.Result) != want.result || !strings.HasPrefix(string(record.Meta), "\x01"+string(sum[:])) {
+			if string(record.Result) != want.result || !strings.HasPrefix(string(record.Meta), "\x02"+string(sum[:])) {
 				r.Errorf("%+v has the result %q and the meta %q", identity, record.Result, record.Meta)
 			}
 		}

@@ -17,7 +17,6 @@ import (
 	"time"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/budget"
 	"github.com/idem/idem/internal/deadline"
 	"github.com/idem/idem/internal/rules"
 	"github.com/idem/idem/internal/sqldriver"
@@ -40,10 +39,9 @@ type DB[Tx any] struct {
 	isolation sql.IsolationLevel
 	engine    *idem.Engine
 
-	autocommits bool          // MySQL, unless its connections are set not to
-	writer      chan struct{} // SQLite's one, for which a queue is fairer than its polling
-	progress    atomic.Int64  // counts the transactions that have begun
-	turns       turns
+	autocommits bool            // MySQL, unless its connections are set not to
+	writer      chan struct{}   // SQLite's one, for which a queue is fairer than its polling
+	progress    atomic.Int64    // counts the transactions that have begun
 	ending      deadline.Shared // of commits and rollbacks
 	catalogs    sync.Map        // from a table's name to its *catalog
 
@@ -65,8 +63,6 @@ func New(ctx context.Context, pool *sql.DB, options Options) (*DB[*sql.Tx], erro
 func NewOnDriver[Tx any](ctx context.Context, driver sqldriver.Driver[Tx], options Options) (_ *DB[Tx], err error) {
 	db := &DB[Tx]{driver: driver, isolation: options.Isolation}
 	db.ending.Limit = callTime
-	db.turns.taken = map[idem.ID]*turn{}
-	db.turns.waiters.Limit = int64(cmp.Or(options.Engine.MaxWaiters, budget.DefaultWaiters))
 	policy := &options.Engine.Policy
 	policy.Retention, policy.OnFailure = cmp.Or(policy.Retention, 30*24*time.Hour), cmp.Or(policy.OnFailure, idem.Rerun)
 	if db.engine, err = idem.NewOnLedger(ledger[Tx]{db}, options.Engine); err != nil {

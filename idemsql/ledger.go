@@ -1,7 +1,6 @@
 package idemsql
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"math/rand/v2"
@@ -14,80 +13,48 @@ import (
 // ledger is the [idem.Ledger] in idem_calls.
 type ledger[Tx any] struct{ db *DB[Tx] }
 
-const rivalPoll = 40 * time.Millisecond
+// conflictPause is the longest pause before a claim that has lost a conflict is tried again.
+const conflictPause = 10 * time.Millisecond
 
 // silenceCheckTime follows an insert of at most callTime-silenceCheckTime.
 const silenceCheckTime = time.Second
-
-// busyPoolTime limits a read beside running work, which may hold the pool's last connection.
-const busyPoolTime = 250 * time.Millisecond
 
 var (
 	errRival  = errors.New("another transaction holds the record")
 	errSilent = errors.New("the claim got no answer")
 )
 
-func (l ledger[Tx]) Begin(ctx context.Context, claim idem.Claim, policy idem.Policy) (_ idem.Transaction, record idem.Record, err error) {
-	claim.Meta = bytes.Clone(claim.Meta) // for the waiters
-	c := &call[Tx]{claim: claim, policy: policy, waitUntil: time.Now().Add(max(policy.Wait, 0))}
-	// What a joined transaction sees is not final, so it shares nothing with other callers.
-	joined := l.db.scopeOf(ctx) != nil
-	if !joined {
-		if mine, record, err := l.db.turns.await(ctx, &c.turn, claim.ID, c.waitUntil); errors.Is(err, errRival) {
-			record, err = l.lastLook(ctx, claim.ID)
-			return nil, record, refusalOf(ctx, err)
-		} else if !mine {
-			return nil, record, err
+// Begin implements [idem.Ledger].
+func (l ledger[Tx]) Begin(ctx context.Context, claim idem.Claim, policy idem.Policy) (idem.Transaction, idem.Record, error) {
+	c := &call[Tx]{claim: claim, policy: policy, waitUntil: time.Now().Add(policy.Wait)}
+	giveUp := time.Now().Add(max(policy.Wait, callTime))
+	for {
+		record, err := c.try(ctx, l.db)
+		if errors.Is(err, errSilent) {
+			record, err = l.resultOrRival(ctx, claim.ID)
 		}
-	}
-	for giveUp := time.Now().Add(max(policy.Wait, callTime)); ; {
-		if record, err = c.try(ctx, l.db); errors.Is(err, errSilent) {
-			record, err = l.resultOrRival(ctx, claim.ID, silenceCheckTime)
-		}
-		claimed, rival := err == nil && c.scope != nil, errors.Is(err, errRival)
-		if claimed || rival {
-			c.turn.running()
-		}
-		pause := rivalPoll
 		switch {
-		case claimed:
-			c.turn.working.Store(true)
+		case err == nil && c.scope != nil:
 			return c, record, nil
-		case rival && time.Now().Before(c.waitUntil):
-			pause = min(pause, time.Until(c.waitUntil))
-		case IsConflict(err) && !joined && time.Now().Before(giveUp):
-			pause = rand.N(pause / 4)
-		default:
-			err = refusalOf(ctx, err)
-			c.turn.end(record, err)
-			return nil, record, err
+		case errors.Is(err, errRival):
+			return nil, idem.Record{ID: claim.ID, State: idem.Running}, nil
+		case !IsConflict(err) || l.Joins(ctx) || time.Now().After(giveUp):
+			return nil, record, refusalOf(ctx, err)
 		}
 		select {
-		case <-time.After(pause):
+		case <-time.After(rand.N(conflictPause)):
 		case <-ctx.Done():
 		}
 	}
 }
 
-// lastLook is for a duplicate that has waited in vain behind another caller. What that one knows
-// may be older than the duplicate, and the result may have been given out elsewhere since.
-func (l ledger[Tx]) lastLook(ctx context.Context, id idem.ID) (idem.Record, error) {
-	if !l.db.turns.working(id) {
-		return l.resultOrRival(ctx, id, callTime)
-	}
-	if l.db.dialect.family == SQLite { // where the work cannot lose its lock to another process
-		return idem.Record{}, errRival
-	}
-	record, err := l.resultOrRival(ctx, id, busyPoolTime)
-	if errors.Is(err, context.DeadlineExceeded) {
-		err = errRival
-	}
-	return record, err
-}
+// Joins implements [idem.Ledger].
+func (l ledger[Tx]) Joins(ctx context.Context) bool { return l.db.scopeOf(ctx) != nil }
 
-// resultOrRival also tells a rival from a hung database, which look alike to MySQL's insert. A plain read waits for no lock.
-func (l ledger[Tx]) resultOrRival(ctx context.Context, id idem.ID, limit time.Duration) (idem.Record, error) {
-	ctx, cancel := context.WithTimeout(ctx, limit)
+// resultOrRival follows an insert that MySQL has not answered. A rival transaction and a hung database look
+// alike to that insert. A plain read tells them apart, because it waits for no lock.
+func (l ledger[Tx]) resultOrRival(ctx context.Context, id idem.ID) (idem.Record, error) {
+	ctx, cancel := context.WithTimeout(ctx, silenceCheckTime)
 	defer cancel()
 	record, err := l.Get(ctx, id)
 	if err == nil && record.State == idem.Absent {
@@ -103,8 +70,6 @@ func refusalOf(ctx context.Context, err error) error {
 		return err
 	case ctx.Err() != nil:
 		return ctx.Err()
-	case errors.Is(err, errRival):
-		return idem.RetryLater(idem.ErrInProgress, "The first request with this key is still running.", nil)
 	case IsConflict(err):
 		return errRolledBack(err)
 	}
@@ -131,7 +96,6 @@ type call[Tx any] struct {
 	claim     idem.Claim
 	policy    idem.Policy
 	waitUntil time.Time
-	turn      turn
 }
 
 // try sets c.scope if it wins. Otherwise it leaves nothing open.
@@ -209,14 +173,11 @@ const lostCommitAttempts = 3
 
 func (c *call[Tx]) Commit(result []byte) error {
 	defer c.watch.End()
-	c.turn.working.Store(false)
-	result = append([]byte{}, result...) // not NULL, and the waiters' to keep
+	result = append([]byte{}, result...) // an empty result must not become NULL
 	err := c.commit(c.db.dialect.complete(&c.claim, result, c.policy.Retention))
 	if err == nil {
-		c.turn.end(idem.Record{ID: c.claim.ID, State: idem.Done, Owner: c.claim.Owner, Meta: c.claim.Meta, Result: result}, nil)
 		return nil
 	}
-	defer c.turn.end(idem.Record{}, nil)
 	switch kind := kindOf(err); {
 	case errors.Is(err, errHidden) && c.db.dialect.family == SQLite:
 		c.markUnknown()
@@ -250,8 +211,6 @@ func (c *call[Tx]) markUnknown() {
 
 func (c *call[Tx]) Rollback() error {
 	defer c.watch.End()
-	c.turn.working.Store(false)
 	c.rollback()
-	c.turn.end(idem.Record{}, nil)
 	return c.failure()
 }

@@ -116,7 +116,7 @@ func (s *scope[Tx]) failure() error {
 
 // commit ends the scope in any case. last proves that the transaction is still the one that began.
 func (s *scope[Tx]) commit(last sqldriver.Statement) (err error) {
-	ctx := s.db.ending.Context()
+	ctx := s.db.ending.Context(context.Background())
 	vacant := s.vacate()
 	if cause := s.root.doomed.Load(); cause != nil {
 		err = cause.Err
@@ -153,7 +153,7 @@ func (s *scope[Tx]) lastInSavepoint(ctx context.Context, last sqldriver.Statemen
 // rollback does nothing to a scope that has ended.
 func (s *scope[Tx]) rollback() {
 	if !s.ended.Load() {
-		s.end(s.db.ending.Context(), s.vacate())
+		s.end(s.db.ending.Context(context.Background()), s.vacate())
 	}
 }
 

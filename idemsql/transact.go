@@ -86,7 +86,7 @@ func (s *scope[Tx]) runsOn(querier sqldriver.Querier) bool {
 // abort rolls back the application's own transaction for [idem.AfterTransaction]. It also logs
 // why, because a program that ignores that function's error sees only its next statement fail.
 func (s *scope[Tx]) abort() (aborted bool) {
-	wasOpen := s.db.driver.Abort(s.db.ending.Context(), s.tx)
+	wasOpen := s.db.driver.Abort(s.db.ending.Context(context.Background()), s.tx)
 	if wasOpen {
 		s.doomed.Store(&idem.Conflict{Err: fmt.Errorf("%w: %w", errMisused, idem.ErrCommitUnseen)})
 		s.db.engine.Logger().Error("a joined transaction was rolled back", "error", idem.ErrCommitUnseen)

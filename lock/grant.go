@@ -181,7 +181,7 @@ func (a *attempt) keepUntilHoldEnds() (wasHeld bool) {
 	defer c.leave()
 	change := Change{ID: a.queue.id, Release: a.owner, Acquire: newOwner(), Since: a.arrived.Add(-10 * maxExtraTime)}
 	var outcome Outcome
-	inDoubt, err := c.calls.Retry(deadline.FewTries, changedNothing, func(ctx context.Context) (err error) {
+	inDoubt, err := c.calls.Retry(context.Background(), deadline.FewTries, changedNothing, func(ctx context.Context) (err error) {
 		change.Lease = max(time.Until(a.holdEnds), 0) + time.Millisecond // some back ends round down to milliseconds
 		outcome, err = c.backend.ChangeLock(ctx, change)
 		return err

@@ -85,7 +85,7 @@ func (l *Lock) Unlock() error {
 		select {
 		case <-a.releaseDone:
 			wasHeld = a.wasHeld
-		case <-q.core.unlocking.Context().Done():
+		case <-q.core.unlocking.Context(context.Background()).Done():
 			return nil
 		}
 	}

@@ -122,7 +122,7 @@ func (q *queue) sendChange(front, leaving *attempt) (outcome Outcome, sent time.
 			change.Stay = waiterLease
 		}
 	}
-	inDoubt, err = q.core.calls.Retry(deadline.FewTries, changedNothing, func(ctx context.Context) (err error) {
+	inDoubt, err = q.core.calls.Retry(context.Background(), deadline.FewTries, changedNothing, func(ctx context.Context) (err error) {
 		if front != nil {
 			sent = time.Now()
 		}
@@ -149,7 +149,7 @@ func (q *queue) releaseInBackground(a *attempt) {
 	go func() {
 		defer c.leave()
 		deadline.Persist(c.stopped, func() bool {
-			_, err := c.backend.ChangeLock(c.calls.Context(), change)
+			_, err := c.backend.ChangeLock(c.calls.Context(context.Background()), change)
 			return err == nil || time.Now().After(expires)
 		})
 	}()

@@ -15,13 +15,34 @@ const Slack = 100 * time.Millisecond
 // Shared is safe for concurrent use. Set Limit before the first use.
 type Shared struct {
 	Limit time.Duration
-	// Values, if set, gives the contexts their values. It must never end.
+	// Values, if set, adds its values to the contexts. It must never end.
 	Values  context.Context
 	current atomic.Pointer[context.Context]
 }
 
-// Context has no values of the caller's, and ends between Limit and Limit+Slack from now.
-func (s *Shared) Context() context.Context {
+// Context returns a context that ends between Limit and Limit+Slack from now.
+// It has the values of the caller's context, so that traces reach the store, but not the caller's cancellation.
+func (s *Shared) Context(caller context.Context) context.Context {
+	if caller == context.Background() {
+		return s.timeLimit()
+	}
+	return &withValues{s.timeLimit(), caller}
+}
+
+type withValues struct {
+	context.Context
+	values context.Context
+}
+
+// Value asks the time limit first, because package context finds the source of a cancellation through Value.
+func (c *withValues) Value(key any) any {
+	if value := c.Context.Value(key); value != nil {
+		return value
+	}
+	return c.values.Value(key)
+}
+
+func (s *Shared) timeLimit() context.Context {
 	if ctx := s.current.Load(); ctx != nil {
 		return *ctx
 	}

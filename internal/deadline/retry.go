@@ -21,15 +21,17 @@ const (
 
 // Retry repeats call while its outcome is in doubt. It reports whether any
 // try may have reached the store without an answer coming back.
-func (s *Shared) Retry(tries int, definite func(error) bool, call func(context.Context) error) (doubtful bool, err error) {
-	first := s.Context()
-	for ctx, pause := first, firstPause; ; ctx, pause = s.Context(), 2*pause {
-		if err = call(ctx); err == nil || definite(err) {
+func (s *Shared) Retry(caller context.Context, tries int, definite func(error) bool, call func(context.Context) error) (doubtful bool, err error) {
+	first := s.Context(caller)
+	for ctx, pause := first, firstPause; ; ctx, pause = s.Context(caller), 2*pause {
+		err = call(ctx)
+		if err == nil || definite(err) {
 			return doubtful, err
 		}
 		doubtful = true
 		end, _ := first.Deadline()
-		if tries--; tries == 0 || time.Since(end.Add(-s.Limit-Slack))+pause > retryTime {
+		tries--
+		if tries == 0 || time.Since(end.Add(-s.Limit-Slack))+pause > retryTime {
 			return true, err
 		}
 		time.Sleep(pause)

@@ -1,0 +1,51 @@
+package idem
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"time"
+)
+
+// Conflict is the failure of a transaction that may succeed if it is run again from its start.
+type Conflict struct {
+	Err error
+	// Attempts is how many are worthwhile, counting the first.
+	Attempts int
+}
+
+func (c *Conflict) Error() string { return c.Err.Error() }
+
+func (c *Conflict) Unwrap() error { return c.Err }
+
+const (
+	maxRedoTime  = 30 * time.Second
+	maxRedoPause = 100 * time.Millisecond
+)
+
+// Redo paces the attempts at one transaction. [Engine.Execute] uses it by itself. The zero value is ready.
+type Redo struct {
+	failures int
+	since    time.Time
+}
+
+// Again reports, after a pause, whether an attempt that ended with err is to be followed by another.
+func (r *Redo) Again(ctx context.Context, err error) bool {
+	if err == nil {
+		return false
+	}
+	r.failures++
+	if r.failures == 1 {
+		r.since = time.Now()
+	}
+	conflict, ok := errors.AsType[*Conflict](err)
+	if !ok || r.failures >= conflict.Attempts || time.Since(r.since) > maxRedoTime {
+		return false
+	}
+	select {
+	case <-time.After(rand.N(min(time.Millisecond<<min(r.failures, 10), maxRedoPause))):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
