@@ -5,11 +5,24 @@ import { damaged, outline, outlinesIn, plain, readRows } from "./paste.js";
 
 export const everyColumn = "every";
 
+// Returns a function that gives its previous result again while its arguments stay the same.
+// The queue is filtered at every refresh and keystroke, and reading a long list takes seconds.
+function rememberLast(compute) {
+  const same = (a, b) => a === b || (Array.isArray(a) && a.length === b.length && a.every((item, i) => same(item, b[i])));
+  let last;
+  return (...inputs) => {
+    if (!last || !same(inputs, last.inputs)) last = { inputs, result: compute(...inputs) };
+    return last.result;
+  };
+}
+
+const mentionsIn = rememberLast((text) => new Set(text.split(/[\r\n]+/).flatMap(outlinesIn)));
+
 const fold = (value) => value.toLowerCase();
 
 // Returns the pasted text as a table, with the index of the column that holds the ids if that is beyond doubt.
 // values are those that the records have for the field, and fieldName is the name of that field.
-export function readTable(text, values, fieldName) {
+export const readTable = rememberLast((text, values, fieldName) => {
   const known = new Set(values.map((value) => fold(plain(value).trim()))), isValue = (value) => known.has(fold(value));
   const { header, rows } = readRows(text, isValue, values.some((value) => value.trim().includes(" ")));
   const width = rows.reduce((most, row) => Math.max(most, row.findLastIndex(Boolean) + 1), 0);
@@ -21,14 +34,16 @@ export function readTable(text, values, fieldName) {
   // A column of bare numbers may hold amounts that equal an id by chance, so only its header or the operator can choose it.
   const likely = named.length || matching.some(({ cells }) => cells.some((value) => isValue(value) && /^[\d.]+$/.test(value))) ? named : matching;
   return { text, header, rows, columns, suggested: likely.length === 1 ? columns.indexOf(likely[0]) : undefined };
-}
+});
+
+export const readColumn = rememberLast((table, column, values) => new PastedList(table, column, values));
 
 // PastedList answers whether a value is in one column of a table, or in every column.
-export class PastedList {
+class PastedList {
   #text;
   #found = new Set(); // the records' values that the list holds
   #unmatchedOutlines;
-  #mentions;
+  #resemblances = new Map(); // the answers of resembles, by value
 
   constructor(table, column, values) {
     const cells = column === everyColumn ? table.rows.flat() : table.rows.map((row) => row[column]);
@@ -57,11 +72,15 @@ export class PastedList {
   // Tells whether the list may mean this value though it does not hold it: in another spelling ("ORD 007" for "ord-7"),
   // without its prefix ("7"), inside other text, or in another column.
   resembles(value) {
-    this.#mentions ??= new Set(this.#text.split(/[\r\n]+/).flatMap((line) => [...outlinesIn(line)]));
+    if (!this.#resemblances.has(value)) this.#resemblances.set(value, this.#findResemblance(value));
+    return this.#resemblances.get(value);
+  }
+
+  #findResemblance(value) {
     // A label joins several values with commas, and a spreadsheet keeps only 15 digits of a number.
     const forms = [value, ...value.split(","), value.replace(/(?<=^\d{15})\d+$/, (rest) => "0".repeat(rest.length))];
-    return forms.some((form) => this.#mentions.has(outline(form)))
-      || (this.#unmatchedOutlines.size > 0 && [...outlinesIn(value)].some((part) => this.#unmatchedOutlines.has(part)));
+    return forms.some((form) => mentionsIn(this.#text).has(outline(form)))
+      || (this.#unmatchedOutlines.size > 0 && outlinesIn(value).some((part) => this.#unmatchedOutlines.has(part)));
   }
 }
 

@@ -1,6 +1,6 @@
 // The panel "Match a list": asks what a pasted list holds, and sorts the queue into listed, absent and doubtful records.
 
-import { doubtAbout, everyColumn, PastedList, readTable } from "./compare.js";
+import { doubtAbout, everyColumn, readColumn, readTable } from "./compare.js";
 import { $, html, say, setText } from "./dom.js";
 import { count, date, labelsOf, number } from "./format.js";
 import { outline } from "./paste.js";
@@ -50,7 +50,7 @@ function readList(records) {
   if (heading && other && heading !== outline(fieldName())) {
     return { problem: `The list's header says ${other.dataset.name}, but you chose ${fieldName()}. Change your choice, or remove the header.` };
   }
-  const list = new PastedList(table, column.value, values);
+  const list = readColumn(table, column.value, values);
   if (list.damaged) return { problem: `“${list.damaged}” has been rounded or cut short. Copy the whole ids, as text.` };
   if (list.unmatched.length === list.entries.length) {
     const sample = values.length ? `The list has ${examples(list.entries, 3) || "no value"}, and the records have ${examples(values, 3)}. ` : "";

@@ -5,8 +5,9 @@ export const plain = (text) => text.normalize("NFKC").replace(/\p{Cf}/gu, "");
 
 // A bullet, a checkbox or a number in front of a line, such as "- ", "[x] " or "12. ".
 const marker = /^(?: *(?:[-*+–—] +|[•◦▪‣·●]|\(?\d+[.)] |\d+[.)](?=\t)|\[[ x]\] )\t?)+/i;
-// Quotes, brackets and punctuation around a value.
-const wrapping = /^[\s"'`“”‘’„«»[({<#*•=-]+|[\s"'`“”‘’«»\])}>*:]+$|(?<!\.)\.$/g;
+// Quotes, brackets and punctuation before and after a value, and a single full stop.
+const before = /[\s"'`“”‘’„«»[({<#*•=-]/.source, after = /[\s"'`“”‘’«»\])}>*:]/.source;
+const wrapping = new RegExp(`^${before}+|(?<!${after})${after}+$|(?<!\\.)\\.$`, "g");
 // A separator and the cell after it, which is quoted text or all up to the next separator.
 const cell = /[\t,;|]( *"[^"]*" *(?=$|[\t,;|])|[^\t,;|]*)/g;
 
@@ -30,18 +31,25 @@ export function readRows(text, isValue, keepSpaces) {
 // Matches an id that a spreadsheet has rounded (1.23457E+17), or that a page has cut short (ch_3Nx…).
 export const damaged = /^\d(\.\d+)?e\+\d+$|\w\.\.\./i;
 
+const wordsOf = (text) => plain(text).toLowerCase().match(/[\p{L}\p{N}]+/gu) ?? [];
+const withoutLeadingZeros = (text) => text.replace(/(?<!\d)0+(?=\d)/g, "");
+
 // outline reduces an id to its letters and digits, so that "ORD 007" and "ord-7" have the same outline.
-export const outline = (text) => plain(text).toLowerCase().replace(/[^\p{L}\p{N}]/gu, "").replace(/(?<!\d)0+(?=\d)/g, "");
+export const outline = (text) => withoutLeadingZeros(wordsOf(text).join(""));
 
 // A UUID has five words, and may have a prefix.
 const maxWordsOfID = 7;
 
-// Yields the outline of every run of words in the text. For "paid: ord-7" they include "ord7" and "7".
-export function* outlinesIn(text) {
-  const words = (plain(text).match(/[\p{L}\p{N}]+/gu) ?? []).flatMap((word) => word.match(/^(\p{L}+)(\d+)$/u)?.slice(1) ?? word);
-  yield outline(text);
+// Returns the outline of every run of words in the text. For "paid: ord-7" they include "ord7" and "7".
+export function outlinesIn(text) {
+  const words = wordsOf(text).flatMap((word) => word.match(/^(\p{L}+)(\d+)$/u)?.slice(1) ?? word);
+  const runs = [words.join("")];
   for (let first = 0; first < words.length; first++) {
-    const last = Math.min(words.length, first + maxWordsOfID);
-    for (let end = first + 1; end <= last; end++) yield outline(words.slice(first, end).join(""));
+    let run = "";
+    for (const word of words.slice(first, first + maxWordsOfID)) {
+      run += word;
+      runs.push(run);
+    }
   }
+  return runs.map(withoutLeadingZeros);
 }
