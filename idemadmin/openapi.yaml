@@ -9,7 +9,7 @@ paths:
     get:
       summary: Show this instance's outcomes over time, and the store's health
       parameters:
-        - {name: minutes, in: query, description: The window of the history, schema: {type: integer, minimum: 1, maximum: 60, default: 10}}
+        - {name: minutes, in: query, description: How many minutes the history covers, schema: {type: integer, minimum: 1, maximum: 60, default: 10}}
       responses:
         "200":
           description: The overview, also when the store is down
@@ -22,11 +22,11 @@ paths:
       parameters:
         - {name: state, in: query, schema: {$ref: "#/components/schemas/State"}}
         - {name: key, in: query, schema: {type: string}}
-        - {name: label, in: query, description: "A label's value, or NAME=VALUE", schema: {type: string}}
-        - {name: search, in: query, description: A key or a label, schema: {type: string}}
-        - {name: since, in: query, description: The earliest start, schema: {type: string, format: date-time}}
+        - {name: label, in: query, description: "NAME=VALUE for one label. A value alone matches every label that has it.", schema: {type: string}}
+        - {name: search, in: query, description: "A key, the value of any label, or NAME=VALUE", schema: {type: string}}
+        - {name: since, in: query, description: Lists only records that started at this time or later, schema: {type: string, format: date-time}}
         - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
-        - {name: after, in: query, description: The `next` of the page before, schema: {type: string}}
+        - {name: after, in: query, description: The `next` of the previous page, schema: {type: string}}
       responses:
         "200":
           description: A page
@@ -66,7 +66,7 @@ components:
       content: {application/json: {schema: {$ref: "#/components/schemas/Change"}}}
   responses:
     Report:
-      description: Every record passed its check. One with an `error` changed just after that, or the store failed.
+      description: Every record passed its check. If a result has an `error`, that record changed just after the check, or the store failed.
       content: {application/json: {schema: {$ref: "#/components/schemas/Report"}}}
     Problem:
       description: Nothing was changed. 400 is bad input, 401 and 403 no access, 404 no such record, 409 one that cannot be changed, and 503 a failed store.
@@ -84,7 +84,7 @@ components:
         namespace: {type: string}
         since: {type: string, format: date-time, description: When this instance began to count}
         outcomes: {$ref: "#/components/schemas/Outcomes"}
-        history: {type: array, description: 60 equal steps, items: {$ref: "#/components/schemas/Step"}}
+        history: {type: array, description: The window in 60 intervals of equal length, items: {$ref: "#/components/schemas/Step"}}
         store: {$ref: "#/components/schemas/Health"}
     Step:
       type: object
@@ -118,8 +118,19 @@ components:
         started_at: {type: string, format: date-time}
         stopped_by: {type: string, format: date-time, description: When the work counts as no longer running}
         expires_at: {type: string, format: date-time}
-        unreadable: {type: string, description: Why the description is missing}
+        unreadable: {type: string, description: Why the record's key and labels are missing (it may be encrypted under another key)}
+        steps:
+          type: array
+          description: >-
+            The steps that the work of a running or unknown record has finished, oldest first.
+            After a release, the same request resumes after these steps, and they do not run again.
+          items: {$ref: "#/components/schemas/FinishedStep"}
         result: {$ref: "#/components/schemas/Result"}
+    FinishedStep:
+      type: object
+      properties:
+        name: {type: string, description: "The step's name. The step reserve inside the step pay is pay/reserve."}
+        finished_at: {type: string, format: date-time}
     Result:
       type: object
       properties:
@@ -132,13 +143,13 @@ components:
       properties:
         records: {type: array, items: {$ref: "#/components/schemas/Record"}}
         next: {type: string}
-        left_out: {type: object, description: "How many records may have been meant, by why they are not listed", additionalProperties: {type: integer}}
+        left_out: {type: object, description: "Counts the records that may match but are not listed, by the reason", additionalProperties: {type: integer}}
     Ref:
       type: object
       required: [id]
       properties:
         id: {type: string}
-        version: {type: string, description: The change is refused if the record has another}
+        version: {type: string, description: The version that you have seen. The change is refused if the record now has another version.}
     Change:
       type: object
       required: [records]
@@ -165,4 +176,4 @@ components:
         title: {type: string}
         detail: {type: string}
         record: {type: string, description: The id of the first record that stopped a change}
-        forcible: {type: boolean, description: Whether force would get that record released}
+        forcible: {type: boolean, description: Whether that record can be released with force}

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"net/http/httptest"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -101,5 +102,21 @@ func TestKeysReadsIDsAsPeopleWriteThem(t *testing.T) {
 	}
 	if _, after := api.keys("list", ""); !strings.Contains(after, a) || !strings.Contains(after, b) {
 		t.Errorf("a refused list has changed records:\n%s", after)
+	}
+}
+
+func TestKeysShowsFinishedSteps(t *testing.T) {
+	api := newAdminAPI(t)
+	_, _ = idem.Do(t.Context(), api.engine, idem.Call{Op: "pay", Key: "k"}, func(ctx context.Context) (string, error) {
+		testkit.Must(idem.Step(ctx, "reserve", func(context.Context) (int, error) { return 100, nil }))
+		return "", errors.New("the bank is down")
+	})
+	for line, want := range map[string]string{
+		"list --state unknown":  `call pay \(finished steps: 1\)`,
+		"show " + api.idOf("k"): `finished step +reserve at \d{4}-.*Z\nif released .* do not run again`,
+	} {
+		if _, printed := api.keys(line, ""); !regexp.MustCompile(want).MatchString(printed) {
+			t.Errorf("%s prints:\n%s", line, printed)
+		}
 	}
 }

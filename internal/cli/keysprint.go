@@ -61,13 +61,21 @@ func printTable(to io.Writer, records []idemadmin.Record) error {
 			printRow(table, "ID", "STATE", "STARTED", "KEY", "WORK", "LABELS")
 		}
 		r := &records[i]
-		printRow(table, r.ID, r.State, r.StartedAt.Format(time.RFC3339), r.Key, workOf(r), labelsOf(r))
+		printRow(table, r.ID, r.State, r.StartedAt.Format(time.RFC3339), r.Key, workOf(r)+stepsHint(r), labelsOf(r))
 	}
 	return table.Flush()
 }
 
 func workOf(r *idemadmin.Record) string {
 	return cmp.Or(r.Unreadable, strings.TrimSpace(r.Method+" "+r.Path), r.Strategy+" "+r.Op)
+}
+
+// stepsHint tells the reader of a listing that part of the work has happened.
+func stepsHint(r *idemadmin.Record) string {
+	if len(r.Steps) == 0 {
+		return ""
+	}
+	return fmt.Sprintf(" (finished steps: %d)", len(r.Steps))
 }
 
 func labelsOf(r *idemadmin.Record) string {
@@ -84,6 +92,12 @@ func printRecord(to io.Writer, r *idemadmin.Record) error {
 		{"id", r.ID}, {"state", r.State}, {"key", r.Key}, {"work", workOf(r)}, {"labels", labelsOf(r)}, {"scope", r.Scope},
 		{"strategy", r.Strategy}, {"namespace", r.Namespace}, {"attempt", strconv.Itoa(r.Attempt)}, {"instance", r.Instance},
 		{"started", r.StartedAt.Format(time.RFC3339)}, {"stopped by", r.StoppedBy.Format(time.RFC3339)}, {"expires", r.ExpiresAt.Format(time.RFC3339)},
+	}
+	for _, step := range r.Steps {
+		rows = append(rows, [2]string{"finished step", step.Name + " at " + step.FinishedAt.Format(time.RFC3339)})
+	}
+	if len(r.Steps) > 0 && r.State == "unknown" {
+		rows = append(rows, [2]string{"if released", "the same request resumes after the finished steps, which do not run again"})
 	}
 	result := cmp.Or(r.Result, &idemadmin.Result{})
 	if result.Status != 0 {

@@ -102,7 +102,7 @@ func TestDashboardReleasesOnlyWhatIsShownAndSurelyNotInTheList(t *testing.T) {
 	b.setPeriod(made.Add(-time.Second), made)
 	b.await("#list-doubts", "1 record older than the list")
 	b.wantKeys("with a period that starts too late", "")
-	b.setPeriod(start, made.Add(-time.Second))
+	b.setPeriod(start, unknownAt(t.Context(), s.url, "1002")[0].StoppedBy.Add(-time.Millisecond))
 	b.wantKeys("with a list that was made while the work could be running", "")
 	b.setPeriod(start, made)
 	for _, doubt := range []string{"without order", "with order stored only as a hash", "newer than the list"} {

@@ -450,6 +450,36 @@ func TestDashboardRefusesWhatIsUnsafeAndShowsFailures(t *testing.T) {
 	b.await("#search-progress", "Stopped before the end")
 }
 
+func TestDashboardShowsFinishedStepsAndAReleaseDoesNotRepeatThem(t *testing.T) {
+	ctx, s := browser(t), newService(t, "")
+	reservations, transfers := 0, 0
+	pay := func(ctx context.Context) (string, error) {
+		testkit.Must(idem.Step(ctx, "reserve", func(context.Context) (int, error) { reservations++; return reservations, nil }))
+		return idem.Step(ctx, "transfer", func(context.Context) (string, error) {
+			transfers++
+			if transfers == 1 {
+				return "", errors.New("the bank is down")
+			}
+			return "paid", nil
+		})
+	}
+	s.charge(t.Context(), "ord-1", idem.Policy{}, pay)
+	b := openDashboard(ctx, t, s.url)
+	b.await(firstRow, "1 step finished")
+	b.click(firstRow + " .key button")
+	b.await("#detail", "Finished steps\nreserve\n")
+	b.click("#detail-release")
+	b.await("#settle-records", "charge, after reserve")
+	b.submit("#reason", "the bank has no transfer")
+	b.await("#settle-summary", "1 record has finished steps: reserve. Releasing lets the same request resume after them, and they do not run again.")
+	b.click("#settle-confirm")
+	b.await("#queue-notice", "Released 1 record")
+	s.charge(t.Context(), "ord-1", idem.Policy{}, pay)
+	if reservations != 1 || transfers != 2 {
+		t.Errorf("after the retry there are %d reservations and %d attempts at the transfer", reservations, transfers)
+	}
+}
+
 func TestDashboardSearchTellsOfRecordsThatItLeavesOut(t *testing.T) {
 	ctx, s := browser(t), newService(t, "")
 	other := service{Instance: testkit.NewInstance(t, s.store, idem.Options{Namespace: "billing"})}
