@@ -83,5 +83,6 @@ func (m *meta) match(req *Request, id ID) error {
 }
 
 func (m *meta) asksTheSameAs(req *Request) bool {
-	return bytes.Equal(m.fingerprint, req.Fingerprint[:])
+	sameVariant := m.fields.format1Caller || m.fields.variant == hashVariant(req)
+	return sameVariant && bytes.Equal(m.fingerprint, req.Fingerprint[:])
 }

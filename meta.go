@@ -22,6 +22,8 @@ const (
 	callerBound     = 2 // followed by callerHashSize bytes
 	callerHashSize  = 16
 
+	variantHashSize = 16
+
 	// maxNoteSize cuts the parts of Meta that only help an operator to find the work.
 	maxNoteSize = 1024
 )
@@ -40,6 +42,7 @@ func (e *Engine) appendMeta(dst []byte, req *Request, id ID, attempt int, timeou
 	dst = append(dst, metaFormat2)
 	dst = append(dst, req.Fingerprint[:]...)
 	dst = appendCaller(dst, id, req.TrustedScope, req.Credentials)
+	fields.variant = hashVariant(req)
 	dst = fields.appendTo(dst)
 	dst = wire.AppendUint(dst, uint64(attempt))
 	// The timeout is rounded up, with a millisecond more because the store rounds its clock down.
@@ -76,6 +79,16 @@ func appendCaller(dst []byte, id ID, trustedScope bool, credentials []byte) []by
 	var buf [512]byte
 	sum := sha256.Sum256(append(append(buf[:0], id[:]...), credentials...))
 	return append(append(dst, callerBound), sum[:callerHashSize]...)
+}
+
+// hashVariant returns zeros for a request that has no Variant.
+func hashVariant(req *Request) (hash [variantHashSize]byte) {
+	if len(req.Variant) == 0 {
+		return hash
+	}
+	var buf [256]byte
+	sum := sha256.Sum256(append(wire.Append(buf[:0], req.Key), req.Variant...))
+	return [variantHashSize]byte(sum[:])
 }
 
 // note cuts a text from the request to maxNoteSize.

@@ -14,6 +14,7 @@ const (
 	tagFormat1Caller = 3
 	tagReopened      = 5
 	tagFirstLogPage  = 7
+	tagVariant       = 9
 )
 
 // reopening says that a request may claim an unknown record, and why. The numbers are stored.
@@ -36,6 +37,8 @@ type metaFields struct {
 	reopened      reopening
 	// firstLogPage is the number of the first page of the operation's step log.
 	firstLogPage uint64
+	// variant is the hash of [Request.Variant].
+	variant [variantHashSize]byte
 }
 
 // appendTo encodes the fields that are set, as one text.
@@ -53,6 +56,9 @@ func (f *metaFields) appendTo(dst []byte) []byte {
 	}
 	if f.firstLogPage != 0 {
 		block = wire.Append(append(block, tagFirstLogPage), binary.BigEndian.AppendUint64(nil, f.firstLogPage))
+	}
+	if f.variant != [variantHashSize]byte{} {
+		block = wire.Append(append(block, tagVariant), f.variant[:])
 	}
 	return wire.Append(dst, block)
 }
@@ -73,6 +79,8 @@ func (f *metaFields) decode(block []byte) error {
 			f.reopened = reopening(value[0])
 		case tag == tagFirstLogPage && len(value) == 8:
 			f.firstLogPage = binary.BigEndian.Uint64(value)
+		case tag == tagVariant && len(value) == variantHashSize:
+			f.variant = [variantHashSize]byte(value)
 		case tag%2 == 1:
 			return errUnreadable(fmt.Sprintf("this release does not understand its field %d", tag))
 		}

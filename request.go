@@ -16,6 +16,9 @@ type Request struct {
 
 	// Fingerprint is a hash of what the request asks for. A repeat with another fingerprint is refused as key-reused.
 	Fingerprint [sha256.Size]byte
+	// Variant is what else changes the request's effect, such as a header that asks for a dry run. It must match as
+	// the Fingerprint must, except in a record of format 1, which has none. Only a hash of it is stored.
+	Variant []byte
 	// Credentials say who is asking. A repeat with other credentials is refused as caller-mismatch. Only a hash of them is stored.
 	Credentials []byte
 	// Format1Credentials returns what Credentials were for this request when records had format 1,

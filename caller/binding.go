@@ -53,7 +53,7 @@ func (b *Binding) Start(rule *Rule) {
 	*b = Binding{rule: rule, text: b.text[:0], parts: b.parts[:0]}
 }
 
-// AddHeader takes the lines of any header, and keeps them if they say who the caller is.
+// AddHeader takes the lines of any header, and keeps them if the header has a role.
 func (b *Binding) AddHeader(name string, lines ...string) {
 	role := RoleOf(name)
 	if role == Cookie {
@@ -63,7 +63,7 @@ func (b *Binding) AddHeader(name string, lines ...string) {
 		return
 	}
 	switch listed := b.rule.listsHeader(name); {
-	case listed && role == Unrelated:
+	case listed && (role == Unrelated || role == Instruction):
 		role = Credential
 	case listed && role == Credential:
 		b.narrowed = b.narrowed || hasValue(lines...)
@@ -177,4 +177,13 @@ func (b *Binding) Append(dst []byte, roles Role) []byte {
 		dst = append(binary.AppendUvarint(dst, uint64(len(value))), value...)
 	}
 	return dst
+}
+
+// AppendVariant appends what idem.Request.Variant takes: the headers that change what the request does. Under a
+// trusted scope those include the accounts, because the scope proves who the caller is and not for whom it acts.
+func (b *Binding) AppendVariant(dst []byte, trustedScope bool) []byte {
+	if trustedScope {
+		return b.Append(dst, Instruction|Account)
+	}
+	return b.Append(dst, Instruction)
 }

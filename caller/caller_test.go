@@ -20,7 +20,8 @@ func TestHeadersAreJudgedByTheWordsInTheirNames(t *testing.T) {
 			Zuora-Org-Ids X-Org X-Workspace-Id X-Team-Id X-Company-Id X-Customer-Id X-Merchant-Id X-Shopify-Shop-Domain Store X-User X-User-Id
 			X-Forwarded-User X-Auth-Request-Email X-Auth-Tenant X-On-Behalf-Of As-User Sudo Impersonate-User X-Goog-User-Project
 			X-Vault-Namespace X-Client-Id X-App-Id X-Hasura-Role X-Consumer-Id X-Amzn-Oidc-Identity X-Key-Id X-Partition-Key`,
-		caller.Cookie: `Cookie grpcgateway-cookie`,
+		caller.Instruction: `X-HTTP-Method-Override SOAPAction X-Amz-Target X-TC-Action X-Dry-Run If-Match Content-Range`,
+		caller.Cookie:      `Cookie grpcgateway-cookie`,
 		caller.Unrelated: `Accept Content-Type Date User-Agent X-Amz-User-Agent X-Stripe-Client-User-Agent Sec-Fetch-User Sec-Fetch-Site
 			Sec-Fetch-Storage-Access Sec-Ch-Ua-Platform Sec-WebSocket-Key Keep-Alive :authority grpc-timeout grpc-previous-rpc-attempts
 			X-Signature X-Auth-Signature X-Auth-Timestamp X-Auth-Nonce OK-ACCESS-SIGN X-Api-Key-Ts X-Token-Expires X-Amz-Date DPoP X-GitHub-OTP

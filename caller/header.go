@@ -21,6 +21,8 @@ const (
 	Credential
 	// Cookie holds cookies, which are judged one by one with [CookieIdentifies].
 	Cookie
+	// Instruction says nothing about the caller, but changes what the request does, as X-Dry-Run does.
+	Instruction
 
 	// Unrelated says nothing about the caller, or differs between the attempts of one caller.
 	Unrelated Role = 0
@@ -35,6 +37,7 @@ const (
 	saysCredential
 	// saysAnyToken is a credential, unless an earlier word has said what else it is: X-Csrf-Token.
 	saysAnyToken
+	saysInstruction
 	saysPerAttempt
 )
 
@@ -55,6 +58,8 @@ var vocabulary = [...]string{
 	saysCredential: `auth apikey apitoken accesskey accesstoken appkey secret password passwd passphrase passcode <pass> <pwd>
 		credential bearer <jwt> assertion userinfo clientcert certificate <cert> cookie signin signon signaturekey hmackey`,
 	saysAnyToken: `token key session <sid> ticket`,
+	saysInstruction: `methodoverride httpmethod soapaction amztarget <action> dryrun validateonly testmode
+		ifmatch ifnonematch ifunmodifiedsince contentrange uploadoffset copysource overwrite`,
 	saysPerAttempt: `signature <sign> <sig> hmac digest checksum nonce <dpop> <otp> <totp>
 		timestamp <time> <ts> <date> expir timeout deadline <ip>
 		csrf xsrf forgery authenticity requestverification requesttoken captcha turnstile challenge <waf> datadome
@@ -99,6 +104,9 @@ func RoleOf(header string) Role {
 	if strings.EqualFold(header, "cookie") || strings.EqualFold(header, "grpcgateway-cookie") {
 		return Cookie
 	}
+	if strings.EqualFold(header, "destination") { // WebDAV's. As a word it would also match the replica that a proxy has chosen.
+		return Instruction
+	}
 	return roleByWords(header)
 }
 
@@ -128,6 +136,8 @@ func roleByWords(header string) Role {
 		return Account
 	case saysCredential, saysAnyToken:
 		return Credential
+	case saysInstruction:
+		return Instruction
 	}
 	return Unrelated
 }

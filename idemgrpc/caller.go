@@ -52,8 +52,13 @@ type sender struct {
 	format1 func() []byte
 }
 
-// identify sets the scope or the credentials of the engine's request.
+// identify sets the variant, and the scope or the credentials, of the engine's request.
 func (s *sender) identify(ctx context.Context, b *binding, incoming metadata.MD, r *idem.Request) error {
+	s.parts.Start(&b.rule)
+	for name, values := range incoming {
+		s.parts.AddHeader(name, values...)
+	}
+	r.Variant = s.parts.AppendVariant(nil, b.scope != nil)
 	if b.scope != nil {
 		if r.Scope, r.TrustedScope = b.scope(ctx), true; strings.TrimSpace(r.Scope) == "" {
 			return &idem.Error{Code: idem.ErrScopeMissing, Detail: "The caller of this request is not known. Authenticate, and send it again."}
@@ -61,10 +66,6 @@ func (s *sender) identify(ctx context.Context, b *binding, incoming metadata.MD,
 		return nil
 	}
 	s.binding, s.metadata, s.certificate = b, incoming, clientCertificate(ctx)
-	s.parts.Start(&b.rule)
-	for name, values := range incoming {
-		s.parts.AddHeader(name, values...)
-	}
 	s.parts.AddCertificate(s.certificate)
 	r.Credentials = s.parts.Append(r.Credentials, caller.Account|caller.Credential|caller.Cookie)
 	if s.format1 == nil {

@@ -161,6 +161,7 @@ func TestAScopeReplacesTheCredentials(t *testing.T) {
 	s := newShop(t, idemgrpc.Options{Scope: user}, nil)
 	s.pay("k", "user", "ann", "authorization", "old").wantFresh("run 1")
 	s.pay("k", "user", "ann", "authorization", "new").wantReplay("run 1")
+	s.pay("k", "user", "ann", "x-tenant-id", "south").wantRefusal(codes.InvalidArgument, idem.ErrKeyReused)
 	s.pay("k", "user", "bob", "authorization", "old").wantFresh("run 2")
 	s.pay("k").wantRefusal(codes.InvalidArgument, idem.ErrScopeMissing)
 }

@@ -34,6 +34,27 @@ func TestACredentialsListDropsOnlyOtherCookies(t *testing.T) {
 	s.do(r).WantRefusal(t, 409, "caller-mismatch", false)
 }
 
+func TestATrustedScopeDoesNotMakeTwoTenantsOne(t *testing.T) {
+	s := newService(t, idemhttp.Options{Scope: func(*http.Request) string { return "ann" }}, created)
+	first := s.post("Authorization: old", "X-Tenant-Id: north").WantFresh(t, 201)
+	s.post("Authorization: new", "X-Tenant-Id: north").WantReplayOf(t, first)
+	s.post("Authorization: old", "X-Tenant-Id: south").WantRefusal(t, 422, "key-reused", false)
+	s.post("Authorization: old").WantRefusal(t, 422, "key-reused", false)
+}
+
+func TestAHeaderThatChangesWhatARequestDoesMakesItAnother(t *testing.T) {
+	for _, header := range []string{"X-Dry-Run: true", "X-HTTP-Method-Override: DELETE", "SOAPAction: Refund", `If-Match: "7"`, "Destination: /b"} {
+		s := newService(t, idemhttp.Options{}, created)
+		first := s.post(header).WantFresh(t, 201)
+		s.post(header).WantReplayOf(t, first)
+		s.post().WantRefusal(t, 422, "key-reused", false)
+		mux := http.NewServeMux()
+		mux.Handle("/keys/{key...}", s.guard.StateHandler())
+		s.handler = mux
+		s.send("GET", "/keys/k", "").WantText(t, "done")
+	}
+}
+
 func TestOnlyItsOwnTenantIsToldTheStateOfAKey(t *testing.T) {
 	s := newService(t, idemhttp.Options{KeyHeader: "X-Client-Token"}, created)
 	s.send("POST", "/pay", "", "X-Client-Token: k", "X-Tenant-Id: north", "Cookie: sid=ann; _ga=1").WantFresh(t, 201)
@@ -81,7 +102,7 @@ func TestARecordOfFormat1ReplaysToItsCaller(t *testing.T) {
 		s.handler = testkit.Must(idemhttp.New(engine, idemhttp.Options{})).Wrap(created)
 		first := s.post("Authorization: ann", "X-Tenant-Id: north", "Cookie: sid=s; _ga=1").WantFresh(t, 201)
 		s.handler = current
-		s.post("Authorization: ann", "X-Tenant-Id: north", "Cookie: sid=s; _ga=1").WantReplayOf(t, first)
+		s.post("Authorization: ann", "X-Tenant-Id: north", "Cookie: sid=s; _ga=1", "X-Dry-Run: false").WantReplayOf(t, first)
 		s.post("Authorization: ann", "X-Tenant-Id: north", "Cookie: sid=other; _ga=1").WantRefusal(t, 409, "caller-mismatch", false)
 		s.wantRuns(0)
 	}

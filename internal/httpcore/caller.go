@@ -35,7 +35,7 @@ func (c *Core) boundRoles() caller.Role {
 	return caller.Account | caller.Credential | caller.Cookie
 }
 
-// readCaller sets the scope and the credentials of the engine's request.
+// readCaller sets the scope, the credentials and the variant of the engine's request.
 func (x *Exchange) readCaller() (err error) {
 	c, r := x.core, &x.request
 	if r.Scope, err = x.scope(); err != nil {
@@ -47,6 +47,7 @@ func (x *Exchange) readCaller() (err error) {
 		}
 	}
 	r.Credentials = x.headers.caller.Append(r.Credentials, c.boundRoles())
+	r.Variant = x.headers.caller.AppendVariant(r.Variant, c.trusted)
 	if x.format1Credentials == nil { // an exchange is used again, so this is made once
 		x.format1Credentials = func() []byte { return x.appendListed(nil) }
 	}

@@ -267,5 +267,6 @@ func (x *Exchange) Close() {
 	x.Run, x.req, x.ctx, x.refused, x.result, x.parts.Body = nil, nil, nil, "", nil, fingerprint.Body{}
 	r := &x.request
 	r.Op, r.Key, r.Credentials, r.Format1Credentials, r.IfNew = "", "", r.Credentials[:0], nil, nil
+	r.Variant = r.Variant[:0]
 	x.fingerprinted, x.claims, x.redo, x.lockName = false, nil, idem.Redo{}, ""
 }

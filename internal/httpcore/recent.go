@@ -100,7 +100,7 @@ func (x *Exchange) tagRequest() bool {
 	}
 	text = appendPart(appendPart(appendPart(text, r.Key), r.Scope), r.Credentials)
 	text = appendPart(appendPart(appendPart(text, parts.Method), parts.Host), parts.Path)
-	text = appendPart(appendPart(text, parts.Query), parts.ContentType)
+	text = appendPart(appendPart(appendPart(text, parts.Query), parts.ContentType), r.Variant)
 	// A mark that is never zero, and zeros to the end of the block, where GCM is quickest.
 	mark := uint64(1)
 	if parts.Compressed {

@@ -110,7 +110,7 @@ func (c *Core) reword(err error) error {
 	}
 	reworded := *refusal
 	switch code := refusal.Code; {
-	case code == idem.ErrCallerMismatch && strategy == Digest:
+	case strategy == Digest && (code == idem.ErrCallerMismatch || code == idem.ErrKeyReused):
 		return c.errDuplicate()
 	case code == idem.ErrCallerMismatch:
 		reworded.Detail = "The first request of this kind came with other credentials or for another account, and may have succeeded. Look its result up."
