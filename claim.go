@@ -1,6 +1,7 @@
 package idem
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -30,7 +31,7 @@ type inheritance struct {
 	fields   metaFields
 	// log has the steps that earlier attempts have finished, or is nil.
 	log *stepLog
-	// stepped says that some of those steps were finished for this very request.
+	// stepped says that the log has a finished step.
 	stepped bool
 }
 
@@ -80,11 +81,15 @@ func (a *arrival) inherit(from *inheritance, rerun bool) error {
 		if err != nil {
 			return a.engine.storeFailed(err)
 		}
-		from.stepped = stored.asksTheSameAs(a.req) && len(from.log.finishedSteps()) > 0
+		from.stepped = len(from.log.finishedSteps()) > 0
 	}
-	switch {
-	case from.stepped && !stored.belongsTo(a.req, a.id): // the results of the steps are another caller's
-		return errCallerMismatch()
+	// Only a released record gets here without having matched the request.
+	switch mismatch := stored.match(a.req, a.id); {
+	case mismatch != nil && from.stepped: // the finished steps still hold the key for their own request
+		return mismatch
+	case mismatch != nil && bytes.Equal(stored.fingerprint, a.req.Fingerprint[:]):
+		// This request's steps would get the ids of another caller's steps, so it starts an operation of its own.
+		*from = inheritance{standing: released, attempt: 1}
 	case rerun:
 		from.standing = inDoubt
 	case stored.fields.reopened == reopenedAsFree:

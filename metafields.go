@@ -24,7 +24,7 @@ const (
 	notReopened reopening = 0
 	// reopenedToResume lets the same request resume after its finished steps. Operators still see the record as unknown.
 	reopenedToResume reopening = 1
-	// reopenedAsFree is a record that has been released. It reads as absent, and any request may claim it.
+	// reopenedAsFree is a record that has been released. It reads as absent, and any request may claim it unless it has finished steps.
 	reopenedAsFree reopening = 2
 )
 

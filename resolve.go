@@ -38,7 +38,7 @@ func (e *Engine) Resolve(ctx context.Context, seen Record, result []byte, retent
 }
 
 // Release frees the key of an unfinished record whose work is known not to have happened, so that the next
-// request with that key runs. If that is the same request, the steps that it has finished do not run again.
+// request with that key runs. If the work has finished steps, only the same request may run, and it resumes after them.
 //
 // Release does not check that the work has stopped: compare [Info.StoppedBy] first.
 // seen, and the error for a record that has changed, are as for [Engine.Resolve].

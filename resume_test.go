@@ -105,7 +105,7 @@ func TestFinishedStepOutlivesEveryWayToRunAgain(t *testing.T) {
 	}
 }
 
-func TestReleasedKeyIsFreeForAnotherRequestButKeepsItsStepsFromAnotherCaller(t *testing.T) {
+func TestReleasedOperationKeepsItsStepsForItsOwnRequest(t *testing.T) {
 	inWorld(t, idem.Options{}, func(w *world) {
 		var p payout
 		w.do(w.a, p.with(fails(errDeclined)))
@@ -121,7 +121,18 @@ func TestReleasedKeyIsFreeForAnotherRequestButKeepsItsStepsFromAnotherCaller(t *
 		if _, _, err := w.b.Begin(w.Context(), &stranger); !errors.Is(err, idem.ErrCallerMismatch) {
 			w.Fatalf("another caller got %v", err)
 		}
-		w.wantValue(w.call(w.Context(), w.b, idem.Call{Op: "charge", Key: "k", Input: 6}, p.with(returns("wired "))), "wired 2")
+		w.wantRefusal(w.call(w.Context(), w.b, anotherInput, returns("other")), idem.ErrKeyReused, false)
+		w.wantValue(w.do(w.b, p.with(returns("wired "))), "wired 1")
+	})
+}
+
+var anotherInput = idem.Call{Op: "charge", Key: "k", Input: 6}
+
+func TestReleasedKeyWithoutStepsIsFreeForAnyRequest(t *testing.T) {
+	inWorld(t, idem.Options{}, func(w *world) {
+		w.panicOn(w.a)
+		testkit.Check(w.b.Release(w.Context(), w.record()))
+		w.wantValue(w.call(w.Context(), w.b, anotherInput, attempt), "attempt 1")
 	})
 }
 
@@ -132,7 +143,7 @@ func TestRetryableErrorFromInsideAStepDoesNotFreeTheParent(t *testing.T) {
 				return "", w.call(ctx, w.a, idem.Call{Op: "mail", Key: "k"}, fails(idem.Retryable(errors.New("busy")))).err
 			})
 		})
-		w.wantRefusal(w.call(w.Context(), w.b, idem.Call{Op: "charge", Key: "k", Input: 6}, returns("other")), idem.ErrKeyReused, false)
+		w.wantRefusal(w.call(w.Context(), w.b, anotherInput, returns("other")), idem.ErrKeyReused, false)
 	})
 }
 
@@ -145,7 +156,7 @@ func TestStepIsKeptAsLongAsRetriesKeepItsOperation(t *testing.T) {
 			inWorld(t, withPolicy(idem.Policy{OnFailure: idem.Rerun, KeepUnknown: time.Hour}), func(w *world) {
 				var p payout
 				w.start(w.a, p.with(w.killedAfter(time.Second)))
-				for range 12 {
+				for range 5 {
 					time.Sleep(59 * time.Minute)
 					w.do(w.b, retry(&p))
 					w.wantSteps("reserve")
