@@ -40,10 +40,10 @@ func deferredSize(err error) (size int64, deferred bool) {
 	return int64(result), deferred
 }
 
-// largeResults bounds the memory of results on their way from and to the store. Reads and
-// writes have a gate each, so that a flood of retries cannot hold up work that has run.
+// largeResults bounds the memory of results on their way from and to the store. Reads, writes and
+// background writes have a gate each, so that a flood of retries cannot hold up work that has run.
 type largeResults struct {
-	reading, writing budget.Gate
+	reading, writing, rewriting budget.Gate
 
 	mu     sync.Mutex
 	queued map[ID]*largeRead // those that have not started, which more callers can join
@@ -150,13 +150,10 @@ const pendingPoll = 50 * time.Millisecond
 
 // awaitWrite waits until a result may go to the store, which copies it, and returns the function to call afterwards.
 // A write that fails is copied once more for the background. So while the store fails, large results wait
-// once those copies take half of their budget, and leave the other half to small ones.
+// once those copies take three quarters of their budget, and leave the rest to small ones.
 func (e *Engine) awaitWrite(result []byte) (written func()) {
-	if len(result) <= LargeResult {
-		return func() {}
-	}
-	written, _ = e.large.writing.Enter(context.Background(), int64(len(result))) // that context never ends
-	for e.pending.Used() > e.pending.Limit/2 {
+	written = awaitTurn(&e.large.writing, result)
+	for len(result) > LargeResult && e.pending.Used() > e.pending.Limit/4*3 {
 		select {
 		case <-time.After(pendingPoll):
 		case <-e.stopped:
@@ -164,4 +161,13 @@ func (e *Engine) awaitWrite(result []byte) (written func()) {
 		}
 	}
 	return written
+}
+
+// awaitTurn lets a small result pass the gate at once.
+func awaitTurn(gate *budget.Gate, result []byte) (leave func()) {
+	if len(result) <= LargeResult {
+		return func() {}
+	}
+	leave, _ = gate.Enter(context.Background(), int64(len(result))) // that context never ends
+	return leave
 }

@@ -146,7 +146,9 @@ func (r *leasedRun) writeLater(end ending) {
 		defer e.pendingWrites.Add(-1)
 		defer e.pending.Add(-size)
 		deadline.Persist(e.stopped, func() bool {
+			leave := awaitTurn(&e.large.rewriting, end.Result)
 			err := r.write(e.calls.Context(context.Background()), &end)
+			leave()
 			if errors.Is(err, ErrNotOwner) {
 				_ = r.displaced(&end) // the caller has had its answer
 				return true

@@ -97,6 +97,14 @@ func (v *view) readStream(timeout time.Duration, spool httpcore.Filler) (int64, 
 	return size, err
 }
 
+func (v *view) AbortBody() error {
+	conn := v.c.RequestCtx().Conn()
+	if conn == nil || !v.c.Request().IsBodyStream() {
+		return errors.ErrUnsupported
+	}
+	return conn.SetReadDeadline(time.Now())
+}
+
 // wholeStream does not let a stream end cleanly before its declared length.
 type wholeStream struct {
 	io.Reader

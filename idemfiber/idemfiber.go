@@ -77,7 +77,11 @@ func (call *call) protect() error {
 		call.lendBody(x.Body())
 		return c.Next()
 	case httpcore.Replay:
-		err = x.Replay(call.writer.start())
+		var w http.ResponseWriter = call.writer.start()
+		if x.LargeReplay() {
+			w = &replayWriter{&call.writer, c.RequestCtx().Conn()}
+		}
+		err = x.Replay(w)
 		if call.writer.header["Trailer"] != nil { // a body of known length has none, so they go as headers
 			c.Response().Header.Del("Trailer")
 		}

@@ -92,7 +92,7 @@ func (f *flow) WriteHeader(status int) {
 	body, f.pipe = io.Pipe()
 	f.response.SetBodyStream(body, size)
 	if f.work.Err() != nil { // it is settled, so no run timeout frees it from a client that does not read
-		f.slow = time.AfterFunc(httpguard.SlowClientTime, func() { _ = f.SetWriteDeadline(time.Now()) })
+		f.slow = time.AfterFunc(httpcore.SlowClientTime, func() { _ = f.SetWriteDeadline(time.Now()) })
 	}
 	close(f.started)
 }

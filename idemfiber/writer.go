@@ -1,6 +1,8 @@
 package idemfiber
 
 import (
+	"io"
+	"net"
 	"net/http"
 	"slices"
 	"unsafe"
@@ -109,4 +111,21 @@ func (w *writer) Write(part []byte) (int, error) {
 	}
 	w.response.AppendBody(part)
 	return len(part), nil
+}
+
+// replayWriter lets the server read a large replay from where the guard keeps it.
+type replayWriter struct {
+	*writer
+	conn net.Conn
+}
+
+// TakeBody implements [httpcore.BodyTaker].
+func (w *replayWriter) TakeBody(body io.ReadCloser, size int64) (disconnect func()) {
+	w.response.SetBodyStream(body, int(size))
+	conn := w.conn
+	return func() {
+		if conn != nil {
+			_ = conn.Close() // it may be closed already
+		}
+	}
 }

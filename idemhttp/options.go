@@ -122,12 +122,14 @@ type JWT struct {
 	From string
 }
 
-// Buffers limit what all protected requests together may hold. Past a limit,
-// new ones are refused as overloaded.
+// Buffers limit what all protected requests together may hold. A body that does not fit in memory goes to disk.
+// When the disk's limit is reached too, clients that have stalled are cut off, and if that does not make room,
+// large requests are refused as overloaded. Bodies of up to 16 KiB are never counted or refused.
 type Buffers struct {
-	// MaxMemoryBytes limits the bodies in memory, counting those over 16 KiB. Default: 256 MiB, and at most an eighth of GOMEMLIMIT.
+	// MaxMemoryBytes limits the request and response bodies in memory. Default: 256 MiB, and at most an eighth of GOMEMLIMIT.
 	MaxMemoryBytes int64
-	// MaxSpoolBytes limits the request bodies on disk, where those over 1 MiB go. Default: 4 GiB.
+	// MaxSpoolBytes limits the bodies on disk, where requests over 1 MiB always go. Default: 4 GiB.
+	// First responses, whose work has run, may take it to four times that.
 	MaxSpoolBytes int64
 	// SpoolDir is where they go. Default: os.TempDir().
 	SpoolDir string

@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"testing"
 	"testing/iotest"
 	"time"
@@ -100,18 +101,25 @@ func TestBufferBudgetsRefuseAndRecover(t *testing.T) {
 	for name, test := range map[string]struct {
 		buffers idemhttp.Buffers
 		size    int
-	}{"memory": {idemhttp.Buffers{MaxMemoryBytes: 1 << 20}, 600 << 10}, "disk": {idemhttp.Buffers{MaxSpoolBytes: 3 << 20}, 2 << 20}} {
+	}{
+		"memory and disk": {idemhttp.Buffers{MaxMemoryBytes: 1 << 20, MaxSpoolBytes: 100 << 10}, 600 << 10},
+		"disk":            {idemhttp.Buffers{MaxSpoolBytes: 3 << 20}, 2 << 20},
+	} {
 		t.Run(name, func(t *testing.T) {
 			var s *service
 			body := strings.Repeat("x", test.size)
 			s = newService(t, idemhttp.Options{Buffers: test.buffers}, func(_ http.ResponseWriter, r *http.Request) {
 				if r.URL.Path == "/holding" {
 					s.send("POST", "/pay", body, theKey).WantRefusal(t, 503, "overloaded", true).WantHeader(t, "Retry-After", "1")
+					s.send("POST", "/pay", "small", withKeys("small")...).WantFresh(t, 200)
 				}
 			})
 			s.send("POST", "/holding", body, withKeys("first")...).WantFresh(t, 200)
 			s.send("POST", "/pay", body, theKey).WantFresh(t, 200)
-			s.wantRuns(2)
+			s.wantRuns(3)
+			if !s.Logs.Has("refused as overloaded") {
+				t.Error("the refusal was not logged")
+			}
 		})
 	}
 }
@@ -258,9 +266,12 @@ func TestSlowClientHoldsItsResponseWithinTheBudgetAndNotItsRequest(t *testing.T)
 	}
 	s.wantRuns(3)
 
+	// The disk has no room for a replay, so the second must share the memory of the first.
+	options.Buffers.MaxSpoolBytes = 1
 	s = newService(t, options, sendsBody(600<<10, true))
 	first := s.post()
-	during := func() { s.post().WantRefusal(t, 503, "overloaded", true) }
+	s.send("POST", "/pay", "", withKeys("other")...).WantFresh(t, 201)
+	during := sync.OnceFunc(func() { s.post().WantReplayOf(t, first) })
 	s.handler.ServeHTTP(stalled{httptest.NewRecorder(), during}, s.request("POST", "/pay", `{"amount":1}`, theKey))
-	s.post().WantReplayOf(t, first)
+	s.send("POST", "/pay", "", withKeys("other")...).WantReplayOf(t, first)
 }

@@ -22,6 +22,7 @@ import (
 	"time"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/internal/budget"
 	"github.com/idem/idem/internal/deadline"
 	"github.com/idem/idem/internal/wire"
 )
@@ -49,6 +50,7 @@ type core struct {
 	backend     Backend
 	namespace   string
 	log         *slog.Logger
+	overloads   budget.Log
 	logged      atomic.Int64    // when the latest failure was logged, in Unix seconds
 	calls       deadline.Shared // limits one call to the back end
 	unlocking   deadline.Shared // limits how long Unlock waits
@@ -151,7 +153,9 @@ func (l *Locker) Lock(ctx context.Context, name string) (_ *Lock, err error) {
 	inFlight := l.inFlight.Add(1)
 	if inFlight > l.maxInFlight {
 		l.leave()
-		return nil, idem.RetryLater(idem.ErrOverloaded, "Too many callers hold or wait for locks, and this one got none.", nil)
+		const cause = "Too many callers hold or wait for locks, and this one got none."
+		l.overloads.Overloaded(l.log, cause)
+		return nil, idem.RetryLater(idem.ErrOverloaded, cause, nil)
 	}
 	a := &attempt{name: name, owner: newOwner(), policy: l.policy, arrived: arrived, nested: nested}
 	isRunner, err := l.enqueue(id, a)

@@ -72,6 +72,7 @@ func Run(t *testing.T, framework Framework) {
 		"requests that mean the same match":                 meaning,
 		"a large request reaches the handler whole":         largeRequest,
 		"a large response is sent and not run again":        largeResponse,
+		"bodies that do not fit in memory go to disk":       bodiesOnDisk,
 		"a streamed body is stored":                         streamed,
 		"events flow at once, and are replayed":             events,
 		"a cut-off body is not finished or stored":          cutOff,

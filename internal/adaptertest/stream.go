@@ -3,9 +3,11 @@ package adaptertest
 import (
 	"bufio"
 	"crypto/rand"
+	"encoding/hex"
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 
 	"github.com/idem/idem/idemhttp"
 	"github.com/idem/idem/internal/testkit"
@@ -36,6 +38,32 @@ func largeResponse(s *suite) {
 			s.Errorf("%d of %d bytes arrived", len(first.Body), len(body))
 		}
 		s.send("POST", "/items/7", how, theKey+how).WantRefusal(s, 410, "result-not-stored", false).WantHeader(s, "Location", "/reports/7")
+	}
+	s.wantRuns(2)
+}
+
+func bodiesOnDisk(s *suite) {
+	body := hex.EncodeToString([]byte(noise(150 << 10)))
+	s.start(idemhttp.Options{Buffers: idemhttp.Buffers{MaxMemoryBytes: 1}}, func(c Call) {
+		if len(c.Body()) > 0 {
+			c.AddHeader("Content-Type", "text/plain")
+			c.Send(http.StatusOK, string(c.Body()))
+			return
+		}
+		c.Stream("text/plain", func(send func(string)) error {
+			for part := range slices.Chunk([]byte(body), 7000) {
+				send(string(part))
+			}
+			return nil
+		})
+	})
+	for key, request := range map[string]string{theKey + "-echoed": body, theKey + "-streamed": ""} {
+		first := s.send("POST", "/items/7", request, key).WantFresh(s, 200)
+		if first.Body != body {
+			s.Errorf("%d of %d bytes arrived, or other bytes", len(first.Body), len(body))
+		}
+		s.send("POST", "/items/7", request, key).WantReplayOf(s, first)
+		s.send("POST", "/items/7", request, key, "Accept-Encoding: identity").WantReplayOf(s, first)
 	}
 	s.wantRuns(2)
 }

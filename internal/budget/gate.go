@@ -16,7 +16,8 @@ const (
 	// Values up to mediumSize have a queue of their own, so that they do not wait behind huge ones.
 	mediumSize  = 256 << 10
 	mediumLimit = 4 << 20
-	hugeLimit   = 16 << 20
+	// More would gain no speed, and small calls to a store would wait behind it.
+	hugeLimit = 8 << 20
 )
 
 // Gate limits the bytes that are in memory for one short task, such as being read from a store.
@@ -29,7 +30,7 @@ func (g *Gate) Enter(ctx context.Context, size int64) (leave func(), err error) 
 	if size <= mediumSize {
 		return g.medium.enter(ctx, size, Fit(mediumLimit, 128))
 	}
-	return g.huge.enter(ctx, size, Fit(hugeLimit, 32))
+	return g.huge.enter(ctx, size, Fit(hugeLimit, 64))
 }
 
 type queue struct {

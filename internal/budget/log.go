@@ -27,6 +27,13 @@ func (l *Log) Warn(log *slog.Logger, message, cause string) {
 	}
 }
 
+// Error is Warn for a failure. Events with one message count as one kind, whatever their errors.
+func (l *Log) Error(log *slog.Logger, message string, err error) {
+	if count := l.due(event{message: message}); count > 0 {
+		log.Error(message, "error", err, "count", count)
+	}
+}
+
 // Overloaded logs that a budget has refused a request.
 func (l *Log) Overloaded(log *slog.Logger, cause string) {
 	l.Warn(log, "a request was refused as overloaded", cause)

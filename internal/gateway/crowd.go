@@ -55,5 +55,7 @@ func (g *Gateway) turnAway(w http.ResponseWriter, r *http.Request) {
 	unrouted := idem.Request{Strategy: string(idemhttp.StrategyOff)}
 	g.engine.Arrive(r.Context(), &unrouted, httpcore.DefaultRoute)
 	g.engine.Leave(&unrouted, idem.ErrOverloaded)
-	g.proxy.refuse(w, r, idem.RetryLater(idem.ErrOverloaded, "This gateway has as many connections as its memory holds, and the request was not run.", nil))
+	const cause = "This gateway has as many connections as its memory holds, and the request was not run."
+	g.proxy.overloads.Overloaded(g.proxy.log, cause)
+	g.proxy.refuse(w, r, idem.RetryLater(idem.ErrOverloaded, cause, nil))
 }

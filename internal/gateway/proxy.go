@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/internal/budget"
 	"github.com/idem/idem/internal/config"
 	"github.com/idem/idem/internal/httpcore"
 	"github.com/idem/idem/internal/upstream"
@@ -34,6 +35,7 @@ type proxy struct {
 	once      *upstream.Client
 	transport *http.Transport
 	log       *slog.Logger
+	overloads budget.Log
 	refuse    func(http.ResponseWriter, *http.Request, *idem.Error)
 
 	stopping   context.Context

@@ -52,6 +52,8 @@ type Request interface {
 	LockName() string
 	// ReadBody hands fill the body and its declared length, or -1.
 	ReadBody(timeout time.Duration, fill Filler) error
+	// AbortBody makes a read of the body fail as if its time were up. Another goroutine calls it, during Fill.
+	AbortBody() error
 }
 
 // Filler takes in a request's body.
@@ -74,8 +76,12 @@ type Shared struct {
 	engine     *idem.Engine
 	log        *slog.Logger
 	recent     *recent
-	memory     budget.Budget
-	disk       budget.Budget
+	memory     room
+	disk       room
+	held       heldResults
+	loading    budget.Gate // for responses that are read back from disk to be stored
+	verifying  budget.Gate // for deliveries whose signature needs the whole body in memory
+	troubles   budget.Log
 	spoolDir   string
 	tokenKey   cached.Value[*mac.Key]
 	warnUnseen sync.Once
@@ -94,6 +100,9 @@ func NewShared(engine *idem.Engine, maxBufferBytes, maxSpoolBytes int64, spoolDi
 	s.tokenKey.Load, s.tokenKey.Refresh, s.tokenKey.MaxAge = s.loadTokenKey, time.Minute, idem.Forever
 	s.memory.Limit = cmp.Or(maxBufferBytes, budget.Fit(256<<20, 8))
 	s.disk.Limit = cmp.Or(maxSpoolBytes, 4<<30)
+	s.memory.log, s.memory.full = s.log, "The memory for bodies is used up."
+	s.disk.log, s.disk.full = s.log, "The disk space for bodies is used up."
+	s.held.byReceipt = map[idem.Receipt]*heldResult{}
 	if spoolDir != "" {
 		file, err := createSpoolFile(spoolDir)
 		if err != nil {
@@ -102,6 +111,16 @@ func NewShared(engine *idem.Engine, maxBufferBytes, maxSpoolBytes int64, spoolDi
 		file.discard()
 	}
 	return s, nil
+}
+
+// overloaded logs and returns the refusal of a budget.
+func (s *Shared) overloaded(cause string) *idem.Error {
+	s.troubles.Overloaded(s.log, cause)
+	return idem.RetryLater(idem.ErrOverloaded, cause, nil)
+}
+
+func (s *Shared) logSpillFailure(err error) {
+	s.troubles.Error(s.log, "a body could not be spooled to disk", err)
 }
 
 // keySet lets routes share one copy of an issuer's keys.

@@ -44,7 +44,8 @@ type Exchange struct {
 	browser browser
 	parts   fingerprint.Request
 	tag     requestTag
-	result  []byte // of a replay
+	result  []byte      // of a small replay
+	held    *heldResult // of a large one
 	redo    idem.Redo
 	refused idem.Code
 
@@ -86,6 +87,7 @@ func (x *Exchange) Protects(core *Core, req Request) bool {
 
 func (x *Exchange) attach(core *Core, req Request, method string) {
 	x.core, x.spool.core, x.req, x.parts.Method = core, core, req, method
+	x.spool.req, x.request.HoldResult = req, true
 	x.parts.Path, x.parts.Query = req.Target()
 	x.parts.Host = req.Host()
 	x.parts.ContentType, x.parts.Compressed = "", len(codings(x.headers.get(contentEncodingLines))) > 0
@@ -117,7 +119,7 @@ func (x *Exchange) Begin() (Action, error) {
 			var receipt idem.Receipt
 			entry.load(&x.tag, &receipt)
 			if result, done := c.engine.Replay(&x.request, &receipt); done {
-				return x.repeat(result)
+				return x.repeat(receipt, result)
 			}
 		}
 	}
@@ -152,10 +154,11 @@ func (x *Exchange) ask(entry *recentEntry) (Action, error) {
 	case err != nil:
 		return Refuse, err
 	case run == nil:
+		receipt := idem.Receipt{ID: record.ID, Owner: record.Owner}
 		if entry != nil {
-			entry.store(&x.tag, idem.Receipt{ID: record.ID, Owner: record.Owner})
+			entry.store(&x.tag, receipt)
 		}
-		return x.repeat(record.Result)
+		return x.repeat(receipt, record.Result)
 	case entry != nil:
 		entry.store(&x.tag, run.Receipt())
 	}
@@ -166,12 +169,15 @@ func (x *Exchange) ask(entry *recentEntry) (Action, error) {
 	return Run, nil
 }
 
-func (x *Exchange) repeat(result []byte) (Action, error) {
+func (x *Exchange) repeat(receipt idem.Receipt, result []byte) (Action, error) {
+	defer x.request.FreeResult()
 	if x.core.options.RejectDuplicates {
 		return Refuse, x.core.errDuplicate()
 	}
 	x.DropBody()
-	x.result = result
+	if err := x.keepResult(receipt, result); err != nil {
+		return Refuse, err
+	}
 	return Replay, nil
 }
 
@@ -207,9 +213,6 @@ func (x *Exchange) read() (err error) {
 }
 
 func (x *Exchange) readBody() error {
-	if x.core.memory.Spent() {
-		return errBuffersFull()
-	}
 	if err := x.req.ReadBody(x.core.options.BodyTimeout, &x.spool); err != nil {
 		return err
 	}
@@ -254,13 +257,18 @@ func (x *Exchange) Body() fingerprint.Body { return x.parts.Body }
 // DropBody frees the request's body early, before a response that may be slow to send.
 func (x *Exchange) DropBody() { x.spool.reset() }
 
-// ReplaySize returns the size of the stored response that Replay will write.
-func (x *Exchange) ReplaySize() int { return len(x.result) }
+// LargeReplay reports whether the stored response that Replay will write counts against a budget.
+func (x *Exchange) LargeReplay() bool { return x.held != nil }
 
 // Close frees what the exchange holds.
 func (x *Exchange) Close() {
 	x.leave()
 	x.spool.reset()
+	x.spool.req = nil
+	if x.held != nil {
+		x.held.release()
+		x.held = nil
+	}
 	if x.Run != nil {
 		x.reset(&x.core.memory)
 	}

@@ -1,17 +1,18 @@
 package httpcore
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"runtime/debug"
 	"strconv"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/budget"
 )
 
-// A response may overdraw the buffer budget, since its work has already run.
+// A response may overdraw the disk's budget, and without a disk the memory's, since its work has already run.
 // Past this multiple, keeping the process alive matters more than the replay.
 const responseOverdraft = 4
 
@@ -23,7 +24,8 @@ type recording struct {
 	Fields []Field
 
 	status   int
-	encoded  buffer
+	encoded  buffer // the head, and from bodyAt on what is not spilled of the body
+	spilled  spill  // the start of a body that did not fit in memory
 	bodyAt   int
 	size     int64
 	declared int64 // the Content-Length, or -1
@@ -31,7 +33,8 @@ type recording struct {
 	released bool // by its header
 }
 
-func (r *recording) reset(memory *budget.Budget) {
+func (r *recording) reset(memory *room) {
+	r.spilled.discard()
 	r.encoded.reset(memory)
 	clear(r.Outer)
 	clear(r.Fields)
@@ -89,31 +92,92 @@ func (x *Exchange) Missing() int64 {
 }
 
 // RecordBody takes the next part of the body. Once the body is too large to
-// store it reports false, and the adapter must send Recorded and the rest itself.
+// store it reports false, and the adapter must call SendRecorded, and Send for the rest.
 func (x *Exchange) RecordBody(part []byte) bool {
 	x.size += int64(len(part))
-	limit, memory := x.core.options.MaxResponseBytes, &x.core.memory
+	limit := x.core.options.MaxResponseBytes
 	x.overflow = x.overflow || x.size > limit || x.declared > limit
-	if needed := len(x.encoded.data) + len(part); !x.overflow && needed > cap(x.encoded.data) {
-		capacity := x.bodyAt + int(min(2*x.size, limit))
-		if x.declared >= 0 {
-			capacity = x.bodyAt + int(x.declared)
-		}
-		x.overflow = !x.encoded.grow(max(capacity, needed, 1<<10), memory, responseOverdraft*memory.Limit)
-	}
 	if !x.overflow {
-		x.encoded.data = append(x.encoded.data, part...)
+		x.overflow = !x.keep(part)
 	}
 	return !x.overflow
 }
 
-// Recorded returns the body as far as it has been kept.
+// keep puts a part of the body in memory if the budget allows, and otherwise on disk.
+func (x *Exchange) keep(part []byte) (kept bool) {
+	if needed := len(x.encoded.data) + len(part); needed > cap(x.encoded.data) {
+		expected := x.declared
+		if expected < 0 {
+			expected = min(2*x.size, x.core.options.MaxResponseBytes)
+		}
+		capacity, memory := max(x.bodyAt+int(expected-x.spilled.size), needed, 1<<10), &x.core.memory
+		if x.spilled.size > 0 || !x.encoded.grow(capacity, memory, memory.Limit) {
+			err := x.spillRecorded(part)
+			if err == nil {
+				return true
+			}
+			x.core.logSpillFailure(err)
+			if !memory.makeRoom(func() bool { return x.encoded.grow(capacity, memory, responseOverdraft*memory.Limit) }) {
+				x.core.troubles.Warn(x.core.log, "a response was sent but not stored", "The memory and the disk for bodies are used up.")
+				return false
+			}
+		}
+	}
+	x.encoded.data = append(x.encoded.data, part...)
+	return true
+}
+
+// spillRecorded moves to disk what is in memory of the body, and then part. A small buffer stays, to gather short writes.
+func (x *Exchange) spillRecorded(part []byte) error {
+	shared, limit := x.core.Shared, responseOverdraft*x.core.disk.Limit
+	if shared.disk.Spent() { // the overdraft spares this response the wait, but slow clients must not use it up
+		shared.disk.cutSlowest()
+	}
+	if err := x.spilled.add(shared, x.encoded.data[x.bodyAt:], limit); err != nil {
+		return err
+	}
+	head := x.encoded.data[:x.bodyAt]
+	if x.encoded.charged > 0 || cap(head) < smallBuffer {
+		x.encoded.reset(&shared.memory)
+		head = append(make([]byte, 0, smallBuffer), head...)
+	}
+	x.encoded.data = head
+	return x.spilled.add(shared, part, limit)
+}
+
+// load brings a spilled body into memory until unload, to be judged and stored. It waits for its turn.
+func (x *Exchange) load() (unload func()) {
+	if x.spilled.size == 0 || x.overflow {
+		return func() {}
+	}
+	encoded, spilled := x.encoded.data, x.spilled
+	size := len(encoded) + int(spilled.size)
+	leave, _ := x.core.loading.Enter(context.Background(), int64(size)) // that context never ends
+	whole, restAt := make([]byte, size), x.bodyAt+int(spilled.size)
+	copy(whole, encoded[:x.bodyAt])
+	copy(whole[restAt:], encoded[x.bodyAt:])
+	if _, err := io.ReadFull(spilled.body().Reader(), whole[x.bodyAt:restAt]); err != nil {
+		x.core.logSpillFailure(err)
+		x.overflow = true
+		return leave
+	}
+	x.encoded.data, x.spilled = whole, spill{}
+	return func() {
+		x.encoded.data, x.spilled = encoded, spilled
+		leave()
+	}
+}
+
+// Recorded returns what is in memory of the body. While the exchange is being settled, that is all that was kept.
 func (x *Exchange) Recorded() []byte {
 	if x.overflow {
 		return x.encoded.data[x.bodyAt:]
 	}
-	return x.encoded.data[x.bodyAt : x.bodyAt+int(x.size)]
+	return x.encoded.data[x.bodyAt : x.bodyAt+int(x.size-x.spilled.size)]
 }
+
+// LargeResponse reports whether the recorded response counts against a budget.
+func (x *Exchange) LargeResponse() bool { return x.size > smallBuffer }
 
 // Settle records the outcome of a handler that has returned. piecemeal says
 // that it was sending its body bit by bit. After an error the caller must get
@@ -133,6 +197,8 @@ func (x *Exchange) Settle(trailers []Field, piecemeal bool) error {
 			x.noteRelease(trailer.Values)
 		}
 	}
+	unload := x.load()
+	defer unload()
 	var result []byte
 	if x.overflow {
 		result = encodeNotStored(x.status, x.header())

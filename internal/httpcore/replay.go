@@ -1,7 +1,6 @@
 package httpcore
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/internal/fingerprint"
 )
 
 // ErrCutOff says that a response was started and cannot be finished, so the
@@ -25,12 +25,32 @@ type notStored struct {
 
 func (n notStored) Error() string { return fmt.Sprintf("the first response had status %d", n.status) }
 
+// keepResult takes the result that Replay is to write. A large one must have its place in a budget,
+// since a slow client can keep it for long.
+func (x *Exchange) keepResult(receipt idem.Receipt, result []byte) (err error) {
+	var stored storedResponse
+	if len(result) <= smallBuffer || !stored.decode(result) {
+		x.result = result
+		return nil
+	}
+	x.held, err = x.core.hold(receipt, stored, int64(len(result)))
+	return err
+}
+
 // Replay writes the stored response. An error other than ErrCutOff is a
 // refusal, and nothing has been written.
 func (x *Exchange) Replay(w http.ResponseWriter) error {
 	var stored storedResponse
+	var body fingerprint.Body
+	readable := true
+	if x.held != nil {
+		stored, body = x.held.stored, x.held.body()
+	} else {
+		readable = stored.decode(x.result)
+		body.Bytes = stored.body
+	}
 	switch {
-	case !stored.decode(x.result):
+	case !readable:
 		return idem.RetryLater(idem.ErrStoreUnavailable, "The stored response has a format that this release cannot read. Nothing was run.", nil)
 	case stored.notStored && x.core.options.Strategy == Webhook: // a 410 would make some senders give the endpoint up
 	case stored.notStored && stored.status == 0:
@@ -42,20 +62,13 @@ func (x *Exchange) Replay(w http.ResponseWriter) error {
 	if stored.status == http.StatusCreated && x.core.options.Strategy == Resource {
 		stored.status = http.StatusOK
 	}
-	// A slow client keeps the result in memory.
-	if size := int64(len(x.result)); size > smallBuffer {
-		if !x.core.memory.Take(size) {
-			return errBuffersFull()
-		}
-		defer x.core.memory.Add(-size)
-	}
 	x.withholdCookies(&stored)
 	x.trace("replayed", stored.status)
 	header := w.Header()
 	values := append(make([]string, 0, min(2+len(stored.headers)/32, 16)), "true")
 	var plain io.ReadCloser
-	if applyFields(header, stored.headers, values[1:]) && len(stored.body) > 0 {
-		plain = x.plainBody(header, stored.body)
+	if applyFields(header, stored.headers, values[1:]) && body.Len() > 0 {
+		plain = x.plainBody(header, body)
 	}
 	header[ReplayedHeader] = values[:1:1]
 	if stored.status >= http.StatusBadRequest {
@@ -68,15 +81,9 @@ func (x *Exchange) Replay(w http.ResponseWriter) error {
 		header["Trailer"] = slices.Sorted(maps.Keys(trailers))
 	}
 
-	// A failed write means that the client has gone, and it can ask again.
-	if plain != nil {
-		defer plain.Close()
-		w.WriteHeader(stored.status)
-		if _, err := io.Copy(w, plain); err != nil {
-			return ErrCutOff
-		}
-	} else if w.WriteHeader(stored.status); len(stored.body) > 0 {
-		_, _ = w.Write(stored.body)
+	w.WriteHeader(stored.status)
+	if err := x.writeBody(w, body, plain); err != nil {
+		return err
 	}
 	if trailers != nil {
 		maps.Copy(header, trailers)
@@ -84,14 +91,38 @@ func (x *Exchange) Replay(w http.ResponseWriter) error {
 	return nil
 }
 
+// writeBody writes the stored body, or plain in its place unless that is nil.
+func (x *Exchange) writeBody(w http.ResponseWriter, body fingerprint.Body, plain io.ReadCloser) error {
+	if x.held == nil && plain == nil {
+		if len(body.Bytes) > 0 {
+			_, _ = w.Write(body.Bytes) // the client has gone, and it can ask again
+		}
+		return nil
+	}
+	source, size := plain, int64(-1)
+	if plain == nil {
+		source, size = io.NopCloser(body.Reader()), body.Len()
+	}
+	to := &client{w: w}
+	if x.held != nil {
+		if taker, takes := w.(BodyTaker); takes {
+			x.handOver(taker, source, size)
+			return nil
+		}
+		to.room = x.held.room()
+	}
+	defer source.Close()
+	return to.copyFrom(source)
+}
+
 // plainBody returns the body unpacked, if it was compressed for the first
 // client in a way that this one did not ask for.
-func (x *Exchange) plainBody(header http.Header, body []byte) io.ReadCloser {
+func (x *Exchange) plainBody(header http.Header, body fingerprint.Body) io.ReadCloser {
 	applied, accepted := codings(header[contentEncoding]), x.req.Header("Accept-Encoding")
 	if !slices.ContainsFunc(applied, func(coding string) bool { return !accepts(accepted, coding) }) {
 		return nil
 	}
-	plain, err := decompress(bytes.NewReader(body), applied)
+	plain, err := decompress(body.Reader(), applied)
 	if err != nil {
 		return nil // the bytes as they are, under their true label, are the best there is
 	}

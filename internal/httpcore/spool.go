@@ -1,6 +1,8 @@
 package httpcore
 
 import (
+	"container/list"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -16,7 +18,7 @@ const (
 	maxBodyInMemory = 1 << 20
 	spoolChunk      = 64 << 10
 	// A buffer up to this size costs less than its connection. It is reused, and not budgeted.
-	smallBuffer = 16 << 10
+	smallBuffer = budget.Small
 )
 
 // buffer is memory that counts against a budget once it is large.
@@ -26,7 +28,7 @@ type buffer struct {
 }
 
 // grow sets the capacity, unless that would take the budget past limit.
-func (b *buffer) grow(capacity int, memory *budget.Budget, limit int64) bool {
+func (b *buffer) grow(capacity int, memory *room, limit int64) bool {
 	if capacity > smallBuffer {
 		if !memory.TakeUpTo(int64(capacity)-b.charged, limit) {
 			return false
@@ -37,7 +39,7 @@ func (b *buffer) grow(capacity int, memory *budget.Budget, limit int64) bool {
 	return true
 }
 
-func (b *buffer) reset(memory *budget.Budget) {
+func (b *buffer) reset(memory *room) {
 	if b.charged > 0 {
 		memory.Add(-b.charged)
 	}
@@ -46,45 +48,66 @@ func (b *buffer) reset(memory *budget.Budget) {
 	}
 }
 
-// spool holds a request's body: in memory, or past 1 MiB in a file.
+// spool holds a request's body: in memory, or in a file if it is over 1 MiB or the memory's budget is used up.
 type spool struct {
-	core   *Core
-	memory buffer
-	file   *spoolFile
-	size   int64 // of the file
-	whole  buffer
+	core    *Core
+	req     Request
+	memory  buffer
+	spill   spill
+	wait    *list.Element // for the client's next chunk, in waitsIn
+	waitsIn *room
+
+	whole      []byte
+	leaveWhole func() // set while whole is large
 }
 
 func (s *spool) show(body *fingerprint.Body) {
-	if s.file != nil {
-		body.File, body.Size = s.file, s.size
+	if s.spill.size > 0 {
+		*body = s.spill.body()
 	} else {
 		body.Bytes = s.memory.data
 	}
 }
 
-// Behind returns the whole body in memory, behind a prefix. It is valid until the next call.
+// Behind returns the whole body in memory, behind a prefix. It is valid until the next call, or dropWhole.
 func (s *spool) Behind(prefix string) ([]byte, error) {
-	if s.file == nil && prefix == "" {
+	if s.spill.size == 0 && prefix == "" {
 		return s.memory.data, nil
 	}
 	var body fingerprint.Body
 	s.show(&body)
+	s.dropWhole()
 	size := len(prefix) + int(body.Len())
-	if s.whole.reset(&s.core.memory); size > cap(s.whole.data) && !s.whole.grow(size, &s.core.memory, s.core.memory.Limit) {
-		return nil, errBuffersFull()
+	if size > smallBuffer {
+		ctx, cancel := context.WithTimeout(s.req.Context(), budget.QueueTime)
+		defer cancel()
+		var err error
+		if s.leaveWhole, err = s.core.verifying.Enter(ctx, int64(size)); err != nil {
+			return nil, s.core.overloaded("Too many large deliveries are being verified, and this one was not run.")
+		}
 	}
-	whole := append(s.whole.data, prefix...)[:size]
+	if size > cap(s.whole) {
+		s.whole = make([]byte, 0, size)
+	}
+	whole := append(s.whole, prefix...)[:size]
 	if _, err := io.ReadFull(body.Reader(), whole[len(prefix):]); err != nil {
 		return nil, s.failed(err)
 	}
 	return whole, nil
 }
 
+func (s *spool) dropWhole() {
+	if s.leaveWhole != nil {
+		s.leaveWhole()
+		s.whole, s.leaveWhole = nil, nil
+	}
+}
+
 // Fill implements [Filler].
 func (s *spool) Fill(body io.Reader, declared int64) (int64, error) {
+	defer s.resume()
 	err := s.fill(body, declared)
-	return s.size + int64(len(s.memory.data)), err
+	return s.spill.size + int64(len(s.memory.data)), err
 }
 
 // fill takes room as the bytes arrive, not as they are promised.
@@ -92,115 +115,117 @@ func (s *spool) fill(body io.Reader, declared int64) error {
 	limit := s.core.options.MaxRequestBytes
 	if declared > limit {
 		return errTooLarge(limit)
-	} else if disk := &s.core.disk; declared > maxBodyInMemory && declared > disk.Limit-disk.Used() {
-		return errSpoolFull()
+	}
+	if declared > maxBodyInMemory && !s.diskHasRoom(declared) {
+		return s.failed(errDiskBudget)
 	}
 	for {
 		if len(s.memory.data) == cap(s.memory.data) {
-			if err := s.makeRoom(declared); err != nil {
+			s.resume()
+			if err := s.extend(declared); err != nil {
 				return err
 			}
+			s.awaitClient()
 		}
 		data := s.memory.data
 		n, err := body.Read(data[len(data):cap(data)])
 		s.memory.data = data[:len(data)+n]
 		switch {
-		case s.size+int64(len(s.memory.data)) > limit:
+		case s.spill.size+int64(len(s.memory.data)) > limit:
 			return errTooLarge(limit)
 		case err == nil:
 		case err != io.EOF:
 			return errBodyRead(err)
-		case s.file != nil:
-			return s.flush()
+		case s.spill.size > 0:
+			s.resume()
+			err = s.flush()
+			s.memory.reset(&s.core.memory)
+			return err
 		default:
 			return nil
 		}
 	}
 }
 
-func (s *spool) makeRoom(declared int64) error {
+func (s *spool) diskHasRoom(size int64) bool {
+	disk := &s.core.disk
+	return size <= disk.Limit && disk.makeRoom(func() bool { return size <= disk.Limit-disk.Used() })
+}
+
+// awaitClient lets a client that holds room be cut off, if it is slow to send its next chunk.
+func (s *spool) awaitClient() {
+	switch {
+	case s.spill.size > 0:
+		s.waitsIn = &s.core.disk
+	case s.memory.charged > 0:
+		s.waitsIn = &s.core.memory
+	default:
+		return
+	}
+	s.wait = s.waitsIn.await(s.req.AbortBody)
+}
+
+func (s *spool) resume() {
+	s.waitsIn.resume(s.wait)
+	s.wait, s.waitsIn = nil, nil
+}
+
+// extend makes space in a buffer that is full: it grows the buffer, or moves its content to disk.
+func (s *spool) extend(declared int64) error {
 	// The byte to spare lets a body of exactly the expected size show its end.
 	wanted := int64(maxBodyInMemory + 1)
 	if declared > maxBodyInMemory {
 		wanted = spoolChunk
 	}
-	capacity := int64(cap(s.memory.data))
-	if s.file != nil || capacity >= wanted {
-		return s.flush()
+	capacity, memory := int64(cap(s.memory.data)), &s.core.memory
+	if s.spill.size == 0 && capacity < wanted {
+		if declared >= capacity {
+			wanted = min(wanted, max(declared+1, 4<<10))
+		}
+		grow := func() bool { return s.memory.grow(int(min(max(4*capacity, 4<<10), wanted)), memory, memory.Limit) }
+		if grow() {
+			return nil
+		}
+		if capacity < smallBuffer { // which always fits
+			s.memory.grow(smallBuffer, memory, memory.Limit)
+			return nil
+		}
+		// Without a disk, only the memory of slow clients can help.
+		if err := s.spill.open(s.core.Shared); err != nil && memory.makeRoom(grow) {
+			return nil
+		}
 	}
-	if declared >= capacity {
-		wanted = min(wanted, max(declared+1, 4<<10))
+	if err := s.flush(); err != nil {
+		return err
 	}
-	if !s.memory.grow(int(min(max(4*capacity, 4<<10), wanted)), &s.core.memory, s.core.memory.Limit) {
-		return errBuffersFull()
+	if capacity > spoolChunk {
+		s.memory.reset(memory)
+		if !s.memory.grow(spoolChunk, memory, memory.Limit) {
+			s.memory.grow(smallBuffer, memory, memory.Limit)
+		}
 	}
 	return nil
 }
 
-func (s *spool) flush() (err error) {
-	if s.file == nil {
-		if s.file, err = createSpoolFile(s.core.spoolDir); err != nil {
-			return s.failed(err)
-		}
-	}
-	size := int64(len(s.memory.data))
-	if !s.core.disk.Take(size) {
-		return errSpoolFull()
-	}
-	s.size += size
-	if _, err := s.file.Write(s.memory.data); err != nil {
+func (s *spool) flush() error {
+	if err := s.spill.add(s.core.Shared, s.memory.data, s.core.disk.Limit); err != nil {
 		return s.failed(err)
 	}
-	if s.memory.data = s.memory.data[:0]; cap(s.memory.data) > spoolChunk {
-		s.memory.reset(&s.core.memory)
-		if !s.memory.grow(spoolChunk, &s.core.memory, s.core.memory.Limit) {
-			return errBuffersFull()
-		}
-	}
+	s.memory.data = s.memory.data[:0]
 	return nil
 }
 
 func (s *spool) failed(err error) error {
-	s.core.log.Error("a request body could not be spooled to disk", "error", err)
+	if errors.Is(err, errDiskBudget) {
+		return s.core.overloaded("Too many large requests are being received, and this one was not run.")
+	}
+	s.core.logSpillFailure(err)
 	return idem.RetryLater(idem.ErrOverloaded, "The request body could not be kept on disk, which may be full, and the request was not run.", err)
 }
 
 func (s *spool) reset() {
 	s.memory.reset(&s.core.memory)
-	if s.file != nil {
-		s.file.discard()
-		s.core.disk.Add(-s.size)
-	}
-	s.file, s.size = nil, 0
-}
-
-// spoolFile has no name where the system allows it, so that a crash leaves nothing behind.
-type spoolFile struct {
-	*os.File
-	named bool
-}
-
-func createSpoolFile(dir string) (*spoolFile, error) {
-	file, err := os.CreateTemp(dir, "idem-body-*")
-	if err != nil {
-		return nil, err
-	}
-	return &spoolFile{File: file, named: os.Remove(file.Name()) != nil}, nil
-}
-
-func (f *spoolFile) discard() {
-	_ = f.Close() // its content is no longer wanted
-	if f.named {
-		_ = os.Remove(f.Name())
-	}
-}
-
-func errSpoolFull() *idem.Error {
-	return idem.RetryLater(idem.ErrOverloaded, "Too many large requests are being received, and this one was not run.", nil)
-}
-
-func errBuffersFull() *idem.Error {
-	return idem.RetryLater(idem.ErrOverloaded, "The memory for request and response bodies is used up, and this request was not run.", nil)
+	s.spill.discard()
 }
 
 func errTooLarge(limit int64) *idem.Error {

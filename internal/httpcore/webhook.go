@@ -82,7 +82,7 @@ func (x *Exchange) readDelivery() (err error) {
 	*d = webhook.Delivery{Request: x.req, Body: x.parts.Body, Whole: &x.spool, IDFields: c.idFields}
 	defer func() {
 		*d = webhook.Delivery{}
-		x.spool.whole.reset(&c.memory)
+		x.spool.dropWhole()
 	}()
 	if err := x.verify(); err != nil {
 		return err

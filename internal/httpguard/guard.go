@@ -117,7 +117,9 @@ func (g *Guard) Protect(w http.ResponseWriter, r *http.Request, next Chain) bool
 	}
 	switch action {
 	case httpcore.Replay:
-		limitSlowClient(w, r, x.ReplaySize())
+		if x.LargeReplay() {
+			limitSlowClient(w, r)
+		}
 		err = x.Replay(w)
 	case httpcore.Pass:
 		var inner heldRequest

@@ -90,14 +90,14 @@ func (rec *recorder) Write(part []byte) (int, error) {
 	}
 	if kept := x.RecordBody(part); !kept && rec.stream == nil {
 		rec.flow()
-		rec.send(x.Recorded())
+		x.SendRecorded(rec.w)
 	}
 	if rec.stream != nil {
 		flowing := part
 		if int64(len(part)) == missing {
 			flowing, rec.stream.lastByte = part[:len(part)-1], []byte{part[len(part)-1]}
 		}
-		rec.send(flowing)
+		x.Send(rec.w, flowing)
 	}
 	return len(part), nil
 }
@@ -112,12 +112,6 @@ func (rec *recorder) Flush() {
 	// With a declared length of zero, the headers are the end.
 	if rec.flushed = true; rec.stream != nil && (rec.x.Missing() != 0 || rec.stream.lastByte != nil) {
 		_ = http.NewResponseController(rec.w).Flush() // the client has gone
-	}
-}
-
-func (rec *recorder) send(part []byte) {
-	if len(part) > 0 {
-		_, _ = rec.w.Write(part) // the client has gone
 	}
 }
 
@@ -191,34 +185,28 @@ func trailersOf(header http.Header, frozen []httpcore.Field) (trailers []httpcor
 	return trailers
 }
 
-// SlowClientTime is how long a client may take over a large response, which
-// counts against the buffer budget until it has been sent.
-const SlowClientTime = 2 * time.Minute
-
-func limitSlowClient(w http.ResponseWriter, r *http.Request, size int) {
-	if size <= 16<<10 {
-		return
-	}
+// limitSlowClient ends the sending of a large response in time, unless the server has a limit of its own.
+func limitSlowClient(w http.ResponseWriter, r *http.Request) {
 	if server := serverOf(r); server != nil && server.WriteTimeout <= 0 {
-		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(SlowClientTime)) // not every writer has one
+		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(httpcore.SlowClientTime)) // not every writer has one
 	}
 }
 
 // finish sends what was held back.
 func (rec *recorder) finish(x *httpcore.Exchange, r *http.Request, trailers []httpcore.Field) {
-	var body []byte
 	trailers = slices.DeleteFunc(trailers, func(field httpcore.Field) bool { return field.Name == httpcore.ReleaseHeader })
 	if rec.stream != nil {
-		body = rec.stream.lastByte
+		x.Send(rec.w, rec.stream.lastByte)
 	} else {
 		for _, trailer := range trailers { // keeps a short body from getting a length, which rules trailers out
 			rec.w.Header()[http.TrailerPrefix+trailer.Name] = nil
 		}
 		rec.w.WriteHeader(x.Status())
-		body = x.Recorded()
+		if x.LargeResponse() {
+			limitSlowClient(rec.w, r)
+		}
+		x.SendRecorded(rec.w)
 	}
-	limitSlowClient(rec.w, r, len(body))
-	rec.send(body)
 	for _, trailer := range trailers {
 		delete(rec.w.Header(), trailer.Name)
 		rec.w.Header()[http.TrailerPrefix+trailer.Name] = trailer.Values

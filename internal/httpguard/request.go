@@ -77,6 +77,10 @@ func (v *view) ReadBody(timeout time.Duration, spool httpcore.Filler) error {
 	return nil
 }
 
+func (v *view) AbortBody() error {
+	return http.NewResponseController(v.w).SetReadDeadline(time.Now())
+}
+
 // readConsumedBody handles a body that outer middleware has read, as CSRF checks
 // do. Taking it for empty would make all requests with one key look the same.
 func (v *view) readConsumedBody(spool httpcore.Filler) error {

@@ -192,7 +192,7 @@ func TestDamagedRowFailsAloneAndIsNeverReplayed(t *testing.T) {
 	claiming := func(key string) *operation {
 		claim := claimOf(key)
 		return &operation{run: func(c *conn, now int64) error {
-			_, err := c.claim(&claim, now)
+			_, err := c.claim(&claim, now, anySize)
 			return err
 		}}
 	}

@@ -95,20 +95,28 @@ func (r *rig) post(client *http.Client, key string, body io.Reader, size int64) 
 	request.Header.Set("Idempotency-Key", key)
 	request.Header.Set("Content-Type", "application/json")
 	request.ContentLength, request.GetBody = size, nil // so that the client sends nothing twice
-	switch answer = testkit.Send(client, request); {
+	answer = testkit.Send(client, request)
+	ending = endingOf(answer)
+	r.note(ending)
+	return ending, answer
+}
+
+func endingOf(answer testkit.Answer) string {
+	switch {
 	case answer.Err != nil:
-		ending = "broken"
+		return "broken"
 	case answer.Code() != "":
-		ending = answer.Code()
+		return answer.Code()
 	case answer.Replayed():
-		ending = "replayed"
-	default:
-		ending = strconv.Itoa(answer.Status)
+		return "replayed"
 	}
+	return strconv.Itoa(answer.Status)
+}
+
+func (r *rig) note(ending string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.ended[ending]++
-	return ending, answer
 }
 
 func (r *rig) pay(client *http.Client, key string) (string, testkit.Answer) {

@@ -193,3 +193,20 @@ func TestFiberStreamedRequestReachesTheHandlerHoweverItIsRead(t *testing.T) {
 		chunked(path, "900").WantRefusal(t, 422, "key-reused", false)
 	}
 }
+
+func TestFiberReplayToAStalledClientStaysWithinTheBudget(t *testing.T) {
+	const size = 12 << 20 // more than a socket takes in
+	buffers := idemhttp.Buffers{MaxMemoryBytes: 1, MaxSpoolBytes: size + 1<<20}
+	engine := testkit.NewInstance(t, testkit.MemoryStore(t), idem.Options{})
+	router := fiber.New()
+	router.Use(idemfiber.Middleware(testkit.Must(idemhttp.New(engine.Engine, idemhttp.Options{MaxResponseBytes: size, Buffers: buffers}))))
+	router.Post("/", func(c fiber.Ctx) error { return c.SendString(strings.Repeat(c.Get("Idempotency-Key"), size)) })
+	url := listenFiber(t, router)
+	testkit.Post(t, url, "a", "").WantFresh(t, 200)
+	first := testkit.Post(t, url, "b", "").WantFresh(t, 200)
+	stalled := testkit.Must(testkit.Client().Do(testkit.NewRequest(t.Context(), "POST", url, "", "Idempotency-Key: a")))
+	testkit.Post(t, url, "b", "").WantReplayOf(t, first)
+	if answer := testkit.Read(stalled); answer.Err == nil || !engine.Logs.Has("a slow client was cut off") {
+		t.Errorf("the stalled client got %d bytes and %v", len(answer.Body), answer.Err)
+	}
+}
