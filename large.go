@@ -135,14 +135,13 @@ func (a *arrival) readDeferredResult(size int64) (err error) {
 
 // FreeResult ends the reservation that HoldResult has kept. It does nothing if there is none.
 func (r *Request) FreeResult() {
-	if r.freeResult == nil {
-		return
-	}
-	if r.visit != nil {
+	if r.visit != nil && len(r.visit.Earlier.Result) > LargeResult { // which would keep it until Leave
 		r.visit.Earlier.Result = nil
 	}
-	r.freeResult()
-	r.freeResult = nil
+	if r.freeResult != nil {
+		r.freeResult()
+		r.freeResult = nil
+	}
 }
 
 // pendingPoll is how often a large result looks whether the background writes have made room.

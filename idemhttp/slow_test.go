@@ -1,16 +1,21 @@
 package idemhttp_test
 
 import (
+	"bytes"
+	"context"
 	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
+	"github.com/idem/idem"
 	"github.com/idem/idem/idemhttp"
 	"github.com/idem/idem/internal/testkit"
 )
@@ -147,4 +152,40 @@ func TestResponseIsStoredWithoutADisk(t *testing.T) {
 	s.post().WantRefusal(t, 503, "overloaded", true)
 	testkit.Check(os.Mkdir(dir, 0o700))
 	s.post().WantReplayOf(t, first)
+}
+
+// copyingStore returns each result as a copy, as a store on a server does, and knows whether the latest is still in memory.
+type copyingStore struct {
+	idem.Store
+	latest weak.Pointer[byte]
+}
+
+func (s *copyingStore) Get(ctx context.Context, id idem.ID) (idem.Record, error) {
+	record, err := s.Store.Get(ctx, id)
+	if len(record.Result) > 0 {
+		record.Result = bytes.Clone(record.Result)
+		s.latest = weak.Make(&record.Result[0])
+	}
+	return record, err
+}
+
+func TestReplayFromDiskKeepsNothingOfTheResultInMemory(t *testing.T) {
+	store := &copyingStore{Store: testkit.MemoryStore(t)}
+	s := &service{T: t, Instance: testkit.NewInstance(t, store, idem.Options{})}
+	s.Observe(idem.Observer{})
+	options := idemhttp.Options{StoreCookies: true, Buffers: idemhttp.Buffers{MaxMemoryBytes: 1}}
+	s.handler = testkit.Must(idemhttp.New(s.Engine, options)).Wrap(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Set-Cookie", "seen=1")
+		sendsBody(100<<10, true)(w, r)
+	}))
+	s.post().WantFresh(t, 201)
+	client := httptest.NewRecorder()
+	s.handler.ServeHTTP(stalled{client, func() {
+		if runtime.GC(); store.latest == (weak.Pointer[byte]{}) || store.latest.Value() != nil {
+			t.Error("the result was not read, or is still in memory")
+		}
+	}}, s.request("POST", "/pay", `{"amount":1}`, theKey))
+	if client.Body.String() != pattern(100<<10) || client.Header().Get("Set-Cookie") != "seen=1" {
+		t.Errorf("the replay has %d bytes and the headers %v", client.Body.Len(), client.Header())
+	}
 }

@@ -45,9 +45,9 @@ func largeResponse(s *suite) {
 func bodiesOnDisk(s *suite) {
 	body := hex.EncodeToString([]byte(noise(150 << 10)))
 	s.start(idemhttp.Options{Buffers: idemhttp.Buffers{MaxMemoryBytes: 1}}, func(c Call) {
-		if len(c.Body()) > 0 {
+		if request := c.Body(); len(request) > 0 {
 			c.AddHeader("Content-Type", "text/plain")
-			c.Send(http.StatusOK, string(c.Body()))
+			c.Send(http.StatusOK, string(request))
 			return
 		}
 		c.Stream("text/plain", func(send func(string)) error {

@@ -1,8 +1,8 @@
 package httpcore
 
 import (
-	"bytes"
 	"errors"
+	"slices"
 	"sync"
 
 	"github.com/idem/idem"
@@ -28,8 +28,8 @@ type heldResults struct {
 	byReceipt map[idem.Receipt]*heldResult
 }
 
-// hold finds a place for a response whose result has size bytes. Unless it fails, release must follow.
-func (s *Shared) hold(receipt idem.Receipt, stored storedResponse, size int64) (*heldResult, error) {
+// hold finds a place for a response that was decoded from result. Unless it fails, release must follow.
+func (s *Shared) hold(receipt idem.Receipt, stored storedResponse, result []byte) (*heldResult, error) {
 	s.held.mu.Lock()
 	h := s.held.byReceipt[receipt]
 	if h == nil {
@@ -38,7 +38,7 @@ func (s *Shared) hold(receipt idem.Receipt, stored storedResponse, size int64) (
 	}
 	h.users++
 	s.held.mu.Unlock()
-	h.placed.Do(func() { h.err = h.place(stored, size) })
+	h.placed.Do(func() { h.err = h.place(stored, result) })
 	if h.err != nil {
 		h.release()
 		return nil, h.err
@@ -46,15 +46,15 @@ func (s *Shared) hold(receipt idem.Receipt, stored storedResponse, size int64) (
 	return h, nil
 }
 
-func (h *heldResult) place(stored storedResponse, size int64) error {
-	s := h.shared
+func (h *heldResult) place(stored storedResponse, result []byte) error {
+	s, size := h.shared, int64(len(result))
 	takeMemory := func() bool { return s.memory.Take(size) }
 	if !takeMemory() {
 		err := h.spill.add(s, stored.body, s.disk.Limit)
 		if err == nil {
-			// These are slices of the result, and would keep all of it in memory.
-			stored.headers, stored.body, stored.trailers = bytes.Clone(stored.headers), nil, bytes.Clone(stored.trailers)
-			h.stored = stored
+			// Any slice of the result would keep all of it in memory, so what is around the body is copied.
+			bodyAt := cap(result) - cap(stored.body)
+			h.stored.decode(slices.Concat(result[:bodyAt], result[bodyAt+len(stored.body):]))
 			return nil
 		}
 		if !errors.Is(err, errDiskBudget) {

@@ -29,11 +29,11 @@ func (n notStored) Error() string { return fmt.Sprintf("the first response had s
 // since a slow client can keep it for long.
 func (x *Exchange) keepResult(receipt idem.Receipt, result []byte) (err error) {
 	var stored storedResponse
-	if len(result) <= smallBuffer || !stored.decode(result) {
+	if len(result) <= smallBuffer || !stored.decode(result) || stored.notStored {
 		x.result = result
 		return nil
 	}
-	x.held, err = x.core.hold(receipt, stored, int64(len(result)))
+	x.held, err = x.core.hold(receipt, stored, result)
 	return err
 }
 
