@@ -12,7 +12,7 @@ import (
 	_ "github.com/ncruces/go-sqlite3/driver"
 
 	"github.com/idem/idem/idemsql"
-	"github.com/idem/idem/internal/sqlstore"
+	"github.com/idem/idem/internal/sqlkit"
 	"github.com/idem/idem/internal/testserver"
 )
 
@@ -110,7 +110,7 @@ func withGuard(db *idemsql.DB[*sql.Tx], name string) guardStep {
 func writtenByHand(family idemsql.Family, name string) guardStep {
 	fit := func(query string) string {
 		if family == idemsql.PostgreSQL {
-			return sqlstore.Numbered(query, strings.Count(query, "?"))
+			return sqlkit.Numbered(query, strings.Count(query, "?"))
 		}
 		return query
 	}

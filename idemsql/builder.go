@@ -7,7 +7,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/idem/idem/internal/sqldriver"
+	"github.com/idem/idem/idemsql/sqldriver"
 )
 
 // builder writes a statement about one row. What comes from the user goes through name or value, never text.

@@ -17,10 +17,10 @@ import (
 	"time"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/idemsql/sqldriver"
 	"github.com/idem/idem/internal/deadline"
 	"github.com/idem/idem/internal/rules"
-	"github.com/idem/idem/internal/sqldriver"
-	"github.com/idem/idem/internal/sqlstore"
+	"github.com/idem/idem/internal/sqlkit"
 )
 
 // Options configure a [DB]. The zero value is the safe default.
@@ -59,7 +59,7 @@ func New(ctx context.Context, pool *sql.DB, options Options) (*DB[*sql.Tx], erro
 	}), options)
 }
 
-// NewOnDriver is what the sub-packages build on.
+// NewOnDriver is [New] for another library's transactions. Package [sqldriver] says how to write the driver.
 func NewOnDriver[Tx any](ctx context.Context, driver sqldriver.Driver[Tx], options Options) (_ *DB[Tx], err error) {
 	db := &DB[Tx]{driver: driver, isolation: options.Isolation}
 	db.ending.Limit = callTime
@@ -92,8 +92,8 @@ func (db *DB[Tx]) prepare(ctx context.Context) (err error) {
 		db.writer = make(chan struct{}, 1)
 	case MySQL:
 		var autocommit int64
-		var syncing sqlstore.MySQLSyncing
-		if _, err := db.driver.QueryRow(ctx, sqldriver.Statement{SQL: "SELECT " + sqlstore.MySQLSyncingColumns + ", @@autocommit + 0"}, append(syncing.Fields(), &autocommit)...); err != nil {
+		var syncing sqlkit.MySQLSyncing
+		if _, err := db.driver.QueryRow(ctx, sqldriver.Statement{SQL: "SELECT " + sqlkit.MySQLSyncingColumns + ", @@autocommit + 0"}, append(syncing.Fields(), &autocommit)...); err != nil {
 			return err
 		}
 		syncing.Warn(db.engine.Logger())

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/sqldriver"
-	"github.com/idem/idem/internal/sqlstore"
+	"github.com/idem/idem/idemsql/sqldriver"
+	"github.com/idem/idem/internal/sqlkit"
 )
 
 // Family is a kind of database.
@@ -26,6 +26,7 @@ const (
 // dialect is what differs between the families.
 type dialect struct {
 	family  Family
+	kit     sqlkit.Dialect
 	mariaDB bool
 	quote   string
 	now     string
@@ -40,20 +41,21 @@ type dialect struct {
 }
 
 func newDialect(family Family) *dialect {
-	d := &dialect{family: family, quote: "`", blob: "?"} // SQLite takes a misspelt name in double quotes for a string
+	kit := schemas[family].Dialect
+	// SQLite gets backquotes too, because it would take a misspelt name in double quotes for a string.
+	d := &dialect{family: family, kit: kit, now: kit.Now(), quote: "`", blob: "?"}
 	const insert = `INSERT INTO idem_calls (id, owner, meta, claimed_at, sweep_at, expires_at) `
 	switch family {
 	case PostgreSQL:
-		d.quote, d.now = `"`, sqlstore.PostgresNow
+		d.quote = `"`
 		// The lock tells of a rival at once, where the insert would hold a connection until that has ended.
 		d.claimSQL = insert + `SELECT $1::bytea, $2::bytea, $3::bytea, now, now + $4::bigint, now + $4::bigint FROM (SELECT ` + d.now +
 			` AS now) AS clock WHERE pg_try_advisory_xact_lock($5::bigint) ON CONFLICT DO NOTHING`
 	case MySQL:
-		d.now, d.latest, d.blob = sqlstore.MySQLNow, " LOCK IN SHARE MODE", "FROM_BASE64(?)"
+		d.latest, d.blob = " LOCK IN SHARE MODE", "FROM_BASE64(?)"
 		d.claimSQL = insert + `VALUES (` + strings.Repeat(d.blob+", ", 3) + d.now + `, claimed_at + ?, sweep_at)`
 		d.open.SQL, d.stillOpen.SQL = "SAVEPOINT idem_0", "RELEASE SAVEPOINT idem_0"
 	case SQLite:
-		d.now = `CAST(round((julianday('now') - 2440587.5) * 86400000) AS INTEGER)`
 		d.claimSQL = insert + `SELECT ?, ?, ?, now, now + keep, now + keep FROM (SELECT ` + d.now + ` AS now, ? AS keep) WHERE true ON CONFLICT DO NOTHING`
 		// A transaction that reads before it writes can fail at once, however long it would wait.
 		d.open.SQL = "DELETE FROM idem_sql_schema WHERE false"
@@ -92,10 +94,7 @@ func detect(ctx context.Context, pool sqldriver.Querier) (*dialect, error) {
 
 // bind takes SQL of idem's own, with a ? for each value.
 func (d *dialect) bind(sql string, args ...any) sqldriver.Statement {
-	if d.family == PostgreSQL {
-		sql = sqlstore.Numbered(sql, len(args))
-	}
-	return sqldriver.Statement{SQL: sql, Args: args}
+	return sqldriver.Statement{SQL: d.kit.Bind(sql, args...).SQL, Args: args}
 }
 
 // bytes keeps a value from MySQL's conversion between character sets, since its driver sends bytes as text.
@@ -124,5 +123,5 @@ func (d *dialect) deleteExpired(ids ...idem.ID) sqldriver.Statement {
 	for i := range ids {
 		args[i] = d.bytes(ids[i][:])
 	}
-	return d.bind(`DELETE FROM idem_calls WHERE id IN (`+d.blob+strings.Repeat(", "+d.blob, len(ids)-1)+`) AND expires_at <= `+d.now, args...)
+	return d.bind(`DELETE FROM idem_calls WHERE id IN (`+sqlkit.Repeat(d.blob, ", ", len(ids))+`) AND expires_at <= `+d.now, args...)
 }

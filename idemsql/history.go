@@ -5,9 +5,9 @@ import (
 	"context"
 	"crypto/sha256"
 	"maps"
-	"strings"
 	"time"
 
+	"github.com/idem/idem/internal/sqlkit"
 	"github.com/idem/idem/internal/wire"
 )
 
@@ -86,7 +86,7 @@ func (m *Machine[Tx]) anySubject(ctx context.Context, row *rowRef, locking strin
 	for _, variant := range variants {
 		subjects = append(subjects, m.subject(row, variant))
 	}
-	return `subject IN (` + row.dialect.blob + strings.Repeat(", "+row.dialect.blob, len(variants)) + `)`, subjects, nil
+	return `subject IN (` + sqlkit.Repeat(row.dialect.blob, ", ", len(subjects)) + `)`, subjects, nil
 }
 
 func (m *Machine[Tx]) history(ctx context.Context, row *rowRef, locking string) (history []Entry, err error) {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/idem/idem/internal/sqlkit"
 )
 
 // ErrOtherIndex says that a new row clashes with a different one, on another unique index than its key's.
@@ -23,7 +25,7 @@ func (t Table[Tx]) InsertOrGet(ctx context.Context, tx Tx, key, values Values, i
 	for range 3 {
 		created, err := row.insert(ctx, values, into)
 		clash := err
-		if created || err != nil && (row.dialect.family != MySQL || kindOf(err) != duplicate) {
+		if created || err != nil && (row.dialect.family != MySQL || kindOf(err) != sqlkit.Duplicate) {
 			return created && err == nil, t.wrap(err)
 		}
 		if found, err := row.read(ctx, into, row.dialect.latest); found || err != nil {

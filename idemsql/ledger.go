@@ -7,7 +7,8 @@ import (
 	"time"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/sqldriver"
+	"github.com/idem/idem/idemsql/sqldriver"
+	"github.com/idem/idem/internal/sqlkit"
 )
 
 // ledger is the [idem.Ledger] in idem_calls.
@@ -122,9 +123,9 @@ func (c *call[Tx]) try(ctx context.Context, db *DB[Tx]) (record idem.Record, err
 		return record, nil
 	case db.dialect.family == MySQL && errors.Is(err, context.DeadlineExceeded) && !joined:
 		return record, errSilent
-	case db.dialect.family == MySQL && (errors.Is(err, context.DeadlineExceeded) || kindOf(err) == lockTimeout):
+	case db.dialect.family == MySQL && (errors.Is(err, context.DeadlineExceeded) || kindOf(err) == sqlkit.LockTimeout):
 		return record, errRival
-	case err != nil && kindOf(err) != duplicate:
+	case err != nil && kindOf(err) != sqlkit.Duplicate:
 		return record, err
 	}
 
@@ -192,7 +193,7 @@ func (c *call[Tx]) Commit(result []byte) error {
 		return errRolledBack(c.failure())
 	case c.parent != nil || errors.Is(err, sqldriver.ErrNotSent) && !errors.Is(err, context.DeadlineExceeded):
 		return errRolledBack(err)
-	case kind == duplicate || kind == violation: // of a deferred constraint, which would fail again
+	case kind == sqlkit.Duplicate || kind == sqlkit.Violation: // of a deferred constraint, which would fail again
 		return &idem.Error{Code: idem.ErrRolledBack, Err: err, Detail: "The database refused to commit the transaction, and nothing of it took effect."}
 	case errors.Is(err, context.DeadlineExceeded): // the caller has waited long enough
 		return errUnavailable(err)

@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/sqldriver"
+	"github.com/idem/idem/idemsql/sqldriver"
+	"github.com/idem/idem/internal/sqlkit"
 )
 
 // Row names a row to lock, and the columns to read from it, which may be none.
@@ -45,7 +46,7 @@ func (t Table[Tx]) Lock(ctx context.Context, tx Tx, wait time.Duration, rows ...
 	slices.SortFunc(targets, func(a, b target) int { return slices.Compare(a.order, b.order) })
 	for i := range targets {
 		found, err := targets[i].lock(ctx, targets[i].into, time.Until(until))
-		if kindOf(err) == lockTimeout {
+		if kindOf(err) == sqlkit.LockTimeout {
 			return idem.RetryLater(idem.ErrLockBusy, "Another transaction held a row of "+t.name+" for too long.", err)
 		} else if err != nil || !found {
 			return t.wrap(cmp.Or(err, ErrNotFound))
@@ -89,7 +90,7 @@ func (r *rowRef) lockOnPostgres(ctx context.Context, into Into, milliseconds int
 		return false, err
 	}
 	if found, err = r.read(ctx, into, " FOR UPDATE"); err != nil {
-		if ctx.Err() == nil && kindOf(err) == cancelled {
+		if ctx.Err() == nil && kindOf(err) == sqlkit.Cancelled {
 			err = fmt.Errorf("%w: %w", errWaitOver, err)
 		}
 		return false, err

@@ -4,18 +4,16 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"strings"
-	"time"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/sqldriver"
-	"github.com/idem/idem/internal/sqlstore"
+	"github.com/idem/idem/idemsql/sqldriver"
+	"github.com/idem/idem/internal/sqlkit"
 )
 
-// Times are Unix milliseconds. sweep_at is never after expires_at, and does not change
-// with the result, which spares the commit a write to the index.
-var schemas = map[Family]sqlstore.Schema{
-	PostgreSQL: {{
+// schemas defines the tables. Times are Unix milliseconds. The sweep finds expired records through sweep_at, which is
+// never later than expires_at. Unlike expires_at it does not change with the result, so a commit does not write to its index.
+var schemas = map[Family]sqlkit.Schema{
+	PostgreSQL: schemaOf(sqlkit.PostgreSQL, [][]string{{
 		`CREATE TABLE IF NOT EXISTS idem_sql_schema (version integer PRIMARY KEY)`,
 		`CREATE TABLE IF NOT EXISTS idem_calls (
 	claimed_at bigint NOT NULL,
@@ -35,8 +33,8 @@ var schemas = map[Family]sqlstore.Schema{
 	PRIMARY KEY (subject, number)
 )`,
 		`INSERT INTO idem_sql_schema VALUES (1) ON CONFLICT DO NOTHING`,
-	}},
-	MySQL: {{
+	}}),
+	MySQL: schemaOf(sqlkit.MySQL, [][]string{{
 		`CREATE TABLE IF NOT EXISTS idem_sql_schema (version INT NOT NULL PRIMARY KEY) ENGINE = InnoDB`,
 		`CREATE TABLE IF NOT EXISTS idem_calls (
 	id         VARBINARY(32) NOT NULL PRIMARY KEY,
@@ -56,8 +54,8 @@ var schemas = map[Family]sqlstore.Schema{
 	INDEX idem_history_by_subject (subject)
 ) ENGINE = InnoDB`,
 		`INSERT INTO idem_sql_schema VALUES (1) ON DUPLICATE KEY UPDATE version = version`,
-	}},
-	SQLite: {{
+	}}),
+	SQLite: schemaOf(sqlkit.SQLite, [][]string{{
 		`CREATE TABLE IF NOT EXISTS idem_sql_schema (version INTEGER PRIMARY KEY)`,
 		`CREATE TABLE IF NOT EXISTS idem_calls (
 	id         BLOB    NOT NULL PRIMARY KEY,
@@ -77,86 +75,55 @@ var schemas = map[Family]sqlstore.Schema{
 )`,
 		`CREATE INDEX IF NOT EXISTS idem_history_by_subject ON idem_history (subject)`,
 		`INSERT INTO idem_sql_schema VALUES (1) ON CONFLICT DO NOTHING`,
-	}},
+	}}),
 }
 
 // Schema returns the SQL that creates the tables, for an application that may not. It can be run again.
 func Schema(family Family) string { return schemas[family].Script() }
 
-var tableExists = map[Family]string{
-	// Not to_regclass, whose cache can be behind another instance's commit.
-	PostgreSQL: `SELECT count(*) FROM pg_class WHERE relname = 'idem_sql_schema' AND pg_table_is_visible(oid)`,
-	MySQL:      `SELECT count(*) FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = 'idem_sql_schema'`,
-	SQLite:     `SELECT count(*) FROM sqlite_master WHERE name = 'idem_sql_schema'`,
-}
-
 // migrationLock is "idem sql" in ASCII.
 const migrationLock = 0x6964656D2073716C
 
-// migrate needs a lock only on PostgreSQL. Elsewhere every statement can be run twice at once.
+func schemaOf(dialect sqlkit.Dialect, steps [][]string) sqlkit.Schema {
+	return sqlkit.Schema{Dialect: dialect, VersionTable: "idem_sql_schema", AdvisoryLock: migrationLock, Steps: steps}
+}
+
+// migrate creates the tables, or brings them up to date.
 func (db *DB[Tx]) migrate(ctx context.Context) error {
-	var on sqldriver.Querier = db.driver
-	family := db.dialect.family
-	version := func() (version int, err error) {
-		if _, err = on.QueryRow(ctx, sqldriver.Statement{SQL: tableExists[family]}, &version); version > 0 {
-			_, err = on.QueryRow(ctx, sqldriver.Statement{SQL: `SELECT coalesce(max(version), 0) FROM idem_sql_schema`}, &version)
-		}
-		return version, err
-	}
-	exclusively := func(body func() error) error {
+	return schemas[db.dialect.family].Migrate(session(ctx, db.driver), func(body func(sqlkit.Session) error) error {
 		begin := sqldriver.Begin{Within: idem.Forever}
-		if family == PostgreSQL {
-			begin.Isolation, begin.First.SQL = sql.LevelReadCommitted, fmt.Sprintf(`SELECT pg_advisory_xact_lock(%d)`, migrationLock)
+		if db.dialect.family == PostgreSQL {
+			begin.Isolation = sql.LevelReadCommitted
 		}
 		conn, err := db.driver.Connect(ctx, begin)
 		if err != nil {
 			return err
 		}
 		defer conn.Close(ctx, false)
-		if _, _, err = conn.Begin(ctx); err != nil {
-			return err
+		_, _, err = conn.Begin(ctx)
+		if err == nil {
+			err = body(session(ctx, conn))
 		}
-		on = conn
-		if err := body(); err != nil {
+		if err != nil {
 			return err
 		}
 		return conn.Commit(ctx, sqldriver.Statement{})
-	}
-	return schemas[family].Migrate(version, exclusively, func(sql string) error {
-		_, err := on.Exec(ctx, sqldriver.Statement{SQL: sql})
-		if err != nil && strings.Contains(err.Error(), "denied") {
-			return fmt.Errorf("%w: run the SQL of idemsql.Schema as a user who may create tables, and grant this user access to them", err)
-		}
-		return err
 	})
 }
 
-const sweepInterval = 5 * time.Second
-
-// sweep reads first and deletes by id, so that it locks no range, and takes SQLite's writer only if there is work.
-func (db *DB[Tx]) sweep(ctx context.Context) (more bool) {
-	ctx, cancel := context.WithTimeout(ctx, callTime)
-	defer cancel()
-	var ids []idem.ID
-	var now int64
-	if _, err := db.driver.QueryRow(ctx, sqldriver.Statement{SQL: "SELECT " + db.dialect.now}, &now); err != nil {
-		return false
+// session runs the SQL of a migration on the pool or in a transaction.
+func session(ctx context.Context, on sqldriver.Querier) sqlkit.Session {
+	return sqlkit.Session{
+		Exec: func(sql string) error {
+			_, err := on.Exec(ctx, sqldriver.Statement{SQL: sql})
+			if kindOf(err) == sqlkit.Denied {
+				return fmt.Errorf("%w: run the SQL of idemsql.Schema as a user who may create tables, and grant this user access to them", err)
+			}
+			return err
+		},
+		Number: func(sql string) (n int, err error) {
+			_, err = on.QueryRow(ctx, sqldriver.Statement{SQL: sql}, &n)
+			return n, err
+		},
 	}
-	expired := db.dialect.bind(`SELECT id FROM idem_calls WHERE sweep_at <= ? AND expires_at <= ? ORDER BY sweep_at LIMIT ?`, now, now, int64(sqlstore.SweepStep))
-	err := db.driver.Query(ctx, expired, func(scan func(...any) error) error {
-		var id []byte
-		err := scan(&id)
-		if ids = append(ids, idem.ID{}); err == nil {
-			copy(ids[len(ids)-1][:], id)
-		}
-		return err
-	})
-	if err != nil || len(ids) == 0 {
-		return false
-	}
-	s, deleted, err := db.begin(ctx, db.dialect.deleteExpired(ids...), callTime, 0)
-	if s != nil {
-		defer s.rollback()
-	}
-	return err == nil && s.commit(sqldriver.Statement{}) == nil && deleted == sqlstore.SweepStep
 }

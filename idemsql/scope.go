@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/sqldriver"
+	"github.com/idem/idem/idemsql/sqldriver"
+	"github.com/idem/idem/internal/sqlkit"
 )
 
 // scope is a transaction, or the part of one behind a savepoint.
@@ -126,7 +127,7 @@ func (s *scope[Tx]) commit(last sqldriver.Statement) (err error) {
 		s.parent.occupied.Store(false)
 		return nil
 	}
-	if kindOf(err) == aborted && s.root.doomed.Load() == nil {
+	if kindOf(err) == sqlkit.Aborted && s.root.doomed.Load() == nil {
 		err = fmt.Errorf("%w: %w", errHidden, err)
 		s.doom(err, s.root.hiddenAttempts)
 	}

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/idem/idem/internal/sqldriver"
+	"github.com/idem/idem/idemsql/sqldriver"
 )
 
 // Table has the classic guards for one of your own tables. Each runs in the transaction that it is

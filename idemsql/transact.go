@@ -7,7 +7,7 @@ import (
 	"reflect"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/sqldriver"
+	"github.com/idem/idem/idemsql/sqldriver"
 )
 
 // Transact runs work so that all its writes through tx take effect, or none. It keeps no record.

@@ -10,7 +10,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/idem/idem/idemsql"
-	"github.com/idem/idem/internal/sqldriver"
+	"github.com/idem/idem/idemsql/sqldriver"
 )
 
 // New is [idemsql.New] for work that takes a [*gorm.DB]. That has the work's context already.

@@ -9,7 +9,7 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/idem/idem/internal/sqldriver"
+	"github.com/idem/idem/idemsql/sqldriver"
 )
 
 // conn is a pooled connection for the time of one transaction.

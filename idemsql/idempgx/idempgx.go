@@ -13,7 +13,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/idem/idem/idemsql"
-	"github.com/idem/idem/internal/sqldriver"
+	"github.com/idem/idem/idemsql/sqldriver"
 )
 
 // New is [idemsql.New] for work that takes a [pgx.Tx].

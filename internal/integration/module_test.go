@@ -35,12 +35,12 @@ func TestImportsPointInward(t *testing.T) {
 		"./idemotel":          `^idem/idemotel$|^go.opentelemetry.io/otel/|/xxhash/`,
 		"./idemadmin":         guard + `|^idem/(idemadmin|internal/census)$`,
 		"./idemmq":            `^idem/idemmq$`,
-		"./idemsql":           `^idem/(idemsql|internal/sqldriver)$`,
+		"./idemsql":           `^idem/(idemsql|idemsql/sqldriver)$`,
 		"./idemclient":        `^idem/(idemclient|keygen)$|^github.com/(google/uuid|gofrs/flock)$|^golang.org/x/sys/`,
 	} {
 		listed := output(t, command(t.Context(), root, "go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", pkg))
 		for dependency := range strings.FieldsSeq(strings.ReplaceAll(listed, module, "idem")) {
-			if !regexp.MustCompile(`^idem$|^idem/internal/(wire|budget|batch|fingerprint|rules|remote|sqlstore|dburl|deadline|lockqueue|marks|settle)$|^idem/(lock|caller)$|` + allowed).MatchString(dependency) {
+			if !regexp.MustCompile(`^idem$|^idem/internal/(wire|budget|batch|fingerprint|rules|remote|sqlkit|dburl|deadline|lockqueue|marks|settle)$|^idem/(lock|caller)$|` + allowed).MatchString(dependency) {
 				t.Errorf("%s links %s", pkg, dependency)
 			}
 		}

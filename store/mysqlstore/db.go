@@ -11,15 +11,10 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/idem/idem/internal/sqlstore"
+	"github.com/idem/idem/internal/sqlkit"
 )
 
-var (
-	errNoConnection = errors.New("no connection")
-	errTooLarge     = errors.New("it is over the server's max_allowed_packet")
-)
-
-// db runs statements on connections that it borrows.
+// db is a [sqlkit.DB] that borrows a connection for each statement.
 type db struct {
 	borrow    func(context.Context) (*sql.Conn, error)
 	giveBack  func(conn *sql.Conn, failed bool)
@@ -30,7 +25,8 @@ func pooled(pool *sql.DB, maxPacket int) *db {
 	return &db{borrow: pool.Conn, giveBack: func(conn *sql.Conn, _ bool) { _ = conn.Close() }, maxPacket: maxPacket}
 }
 
-// reserved keeps one of the pool's connections to itself. release gives it up.
+// reserved returns a db that keeps one of the pool's connections to itself, and replaces it after a failure.
+// release gives the connection back to the pool.
 func reserved(pool *sql.DB, maxPacket int) (_ *db, release func()) {
 	slot := make(chan *sql.Conn, 1)
 	slot <- nil
@@ -48,16 +44,17 @@ func reserved(pool *sql.DB, maxPacket int) (_ *db, release func()) {
 			return nil, ctx.Err()
 		}
 		if conn == nil {
-			if conn, err = pool.Conn(ctx); err != nil {
-				slot <- nil
-			}
+			conn, err = pool.Conn(ctx)
+		}
+		if err != nil {
+			slot <- nil
 		}
 		return conn, err
 	}
 	return &db{borrow, giveBack, maxPacket}, func() { giveBack(<-slot, true) }
 }
 
-func (d *db) Exec(ctx context.Context, statement sqlstore.Statement) (changed int64, err error) {
+func (d *db) Exec(ctx context.Context, statement sqlkit.Statement) (changed int64, err error) {
 	err = d.use(ctx, statement, func(conn *sql.Conn, text string, args []any) error {
 		result, err := conn.ExecContext(ctx, text, args...)
 		if err == nil {
@@ -68,7 +65,7 @@ func (d *db) Exec(ctx context.Context, statement sqlstore.Statement) (changed in
 	return changed, err
 }
 
-func (d *db) Query(ctx context.Context, statement sqlstore.Statement, each func(scan func(...any) error) error) error {
+func (d *db) Query(ctx context.Context, statement sqlkit.Statement, each func(scan func(...any) error) error) error {
 	return d.use(ctx, statement, func(conn *sql.Conn, text string, args []any) error {
 		rows, err := conn.QueryContext(ctx, text, args...)
 		if err != nil {
@@ -82,30 +79,33 @@ func (d *db) Query(ctx context.Context, statement sqlstore.Statement, each func(
 	})
 }
 
-func (d *db) use(ctx context.Context, statement sqlstore.Statement, run func(*sql.Conn, string, []any) error) error {
+func (d *db) use(ctx context.Context, statement sqlkit.Statement, run func(*sql.Conn, string, []any) error) error {
 	text, args, size := inline(statement)
 	if size > d.maxPacket-4<<10 { // the server would hang up
-		return fmt.Errorf("%w of %d bytes", errTooLarge, d.maxPacket)
+		return fmt.Errorf("%w of %d bytes", sqlkit.ErrOverPacket, d.maxPacket)
 	}
 	conn, err := d.borrow(ctx)
 	if err != nil {
-		return fmt.Errorf("%w: %w", errNoConnection, err)
+		return fmt.Errorf("%w: %w", sqlkit.ErrNoConnection, err)
 	}
-	if err = run(conn, text, args); isReadOnly(err) { // after a failover, a new connection finds the new primary
+	err = run(conn, text, args)
+	readOnly := kindOf(err) == sqlkit.ReadOnly
+	if readOnly { // after a failover, a new connection finds the new primary
 		_ = conn.Raw(func(any) error { return driver.ErrBadConn })
 	}
-	d.giveBack(conn, err != nil && (number(err) == 0 || isReadOnly(err)))
+	d.giveBack(conn, readOnly || err != nil && code(err) == "")
 	return err
 }
 
 // maxInline is the largest value that is worth doubling in size to save a round trip.
 const maxInline = 32 << 10
 
-// inline writes the values into the statement, which spares preparing one for
-// each size of batch. They are numbers and hexadecimal, so no character set or
-// SQL mode can read them as anything else. A large value is bound, in base64: the
-// driver sends bytes as text, which a server may convert. It returns the size to be sent.
-func inline(statement sqlstore.Statement) (_ string, bound []any, size int) {
+// inline writes the values into the statement's text, so that no statement has to be prepared for each size of batch.
+// The values become numbers and hexadecimal, which no character set or SQL mode can read as anything else.
+//
+// A large value is bound instead. It goes in base64, because the driver sends bytes as text, which a server may
+// convert. size is how many bytes will be sent.
+func inline(statement sqlkit.Statement) (_ string, bound []any, size int) {
 	room := len(statement.SQL)
 	for _, arg := range statement.Args {
 		blob, _ := arg.([]byte)
@@ -125,4 +125,27 @@ func inline(statement sqlstore.Statement) (_ string, bound []any, size int) {
 		}
 	}
 	return string(append(text, rest...)), bound, size + len(text)
+}
+
+// session runs the SQL of a migration. It sends a statement again if that loses to the same statement of another instance.
+func session(ctx context.Context, pool *sql.DB) sqlkit.Session {
+	return sqlkit.Session{
+		Exec: func(statement string) error {
+			for {
+				_, err := pool.ExecContext(ctx, statement)
+				if err == nil || !mySQL.Judge(err).Retry {
+					return err
+				}
+			}
+		},
+		Number: func(query string) (n int, err error) {
+			err = pool.QueryRowContext(ctx, query).Scan(&n)
+			return n, err
+		},
+	}
+}
+
+// transact opens no transaction, because MySQL commits each definition by itself.
+func transact(ctx context.Context, pool *sql.DB) sqlkit.Transact {
+	return func(body func(sqlkit.Session) error) error { return body(session(ctx, pool)) }
 }

@@ -5,11 +5,11 @@ import (
 	"fmt"
 
 	"github.com/idem/idem/internal/lockqueue"
-	"github.com/idem/idem/internal/sqlstore"
+	"github.com/idem/idem/internal/sqlkit"
 	"github.com/idem/idem/lock"
 )
 
-var lockSchema = sqlstore.LockSchema{
+var lockSchema = sqlkit.LockSchema{
 	`CREATE TABLE IF NOT EXISTS idem_locks (
 	bucket  INT    NOT NULL PRIMARY KEY,
 	version BIGINT NOT NULL DEFAULT 0,
@@ -32,15 +32,15 @@ func (s *Store) WatchLock(id lock.ID, wake func(lock.Owner)) (stop func()) {
 	return s.locks.WatchLock(id, wake)
 }
 
-func (dialect) ReadBuckets(buckets []int) sqlstore.Statement {
+func (statements) ReadBuckets(buckets []int) sqlkit.Statement {
 	args := make([]any, len(buckets))
 	for i, bucket := range buckets {
 		args[i] = int64(bucket)
 	}
-	return sqlstore.Statement{Args: args, SQL: `SELECT bucket, version, entries, ` + now + ` FROM idem_locks WHERE bucket IN (` + repeat("?", ",", len(buckets)) + `) ORDER BY bucket`}
+	return sqlkit.Statement{Args: args, SQL: `SELECT bucket, version, entries, ` + now + ` FROM idem_locks WHERE bucket IN (` + sqlkit.Repeat("?", ",", len(buckets)) + `) ORDER BY bucket`}
 }
 
-func (dialect) SwapBuckets(rows []lockqueue.Row) sqlstore.Statement {
+func (statements) SwapBuckets(rows []lockqueue.Row) sqlkit.Statement {
 	args := make([]any, 0, 4*len(rows))
 	for _, row := range rows {
 		args = append(args, int64(row.Bucket), row.Data)
@@ -48,6 +48,6 @@ func (dialect) SwapBuckets(rows []lockqueue.Row) sqlstore.Statement {
 	for _, row := range rows {
 		args = append(args, int64(row.Bucket), row.Version)
 	}
-	return sqlstore.Statement{Args: args, SQL: `UPDATE idem_locks FORCE INDEX (PRIMARY) SET entries = CASE bucket ` + repeat(`WHEN ? THEN ?`, " ", len(rows)) +
-		` END, version = version + 1 WHERE ` + repeat(`bucket=? AND version=?`, " OR ", len(rows))}
+	return sqlkit.Statement{Args: args, SQL: `UPDATE idem_locks FORCE INDEX (PRIMARY) SET entries = CASE bucket ` + sqlkit.Repeat(`WHEN ? THEN ?`, " ", len(rows)) +
+		` END, version = version + 1 WHERE ` + sqlkit.Repeat(`bucket=? AND version=?`, " OR ", len(rows))}
 }

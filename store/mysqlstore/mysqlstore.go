@@ -19,7 +19,7 @@ import (
 	"github.com/idem/idem/internal/lockqueue"
 	"github.com/idem/idem/internal/remote"
 	"github.com/idem/idem/internal/rules"
-	"github.com/idem/idem/internal/sqlstore"
+	"github.com/idem/idem/internal/sqlkit"
 )
 
 // Options configure a [Store]. The zero value is the default.
@@ -84,7 +84,7 @@ func configOf(u dburl.URL) (*mysql.Config, error) {
 	config := mysql.NewConfig()
 	config.User, config.Passwd, config.DBName = u.User, u.Password, u.Path
 	config.Net, config.Addr = "unix", u.Options.Get("socket")
-	config.Timeout, config.Logger = sqlstore.Timeout, &mysql.NopLogger{}
+	config.Timeout, config.Logger = sqlkit.Timeout, &mysql.NopLogger{}
 	config.MaxAllowedPacket, config.Params = 0, map[string]string{"autocommit": "1"} // the packet limit is the server's
 	addresses, err := u.Addresses("3306")
 	switch secure := u.Options.Get("tls"); {
@@ -122,33 +122,30 @@ func newStore(ctx context.Context, pool *sql.DB, options Options) (*Store, error
 	}
 	maxPacket, err := checkServer(ctx, pool, cmp.Or(options.Logger, slog.Default()))
 	if err == nil {
-		err = migrate(ctx, pool)
+		err = schema.Migrate(session(ctx, pool), transact(ctx, pool))
 	}
-	if number(err) == commandDenied {
-		return nil, sqlstore.NoDDL(err)
-	} else if err != nil {
+	if kindOf(err) == sqlkit.Denied {
+		return nil, sqlkit.NoDDL(err)
+	}
+	if err != nil {
 		return nil, err
 	}
 
 	renewals, release := reserved(pool, maxPacket)
 	// A lost connection is replaced before a renewal needs it.
 	keepAlive := func(ctx context.Context) (more bool) {
-		ctx, cancel := context.WithTimeout(ctx, sqlstore.Timeout)
+		ctx, cancel := context.WithTimeout(ctx, sqlkit.Timeout)
 		defer cancel()
-		_, _ = renewals.Exec(ctx, sqlstore.Statement{SQL: "DO 1"}) // requests report an outage
+		_, _ = renewals.Exec(ctx, sqlkit.Statement{SQL: "DO 1"}) // requests report an outage
 		return false
 	}
 	keepAlive(ctx)
 	var keeper sync.WaitGroup
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	keeper.Go(func() { rules.Every(ctx, 2*time.Second, keepAlive) })
-	table := sqlstore.NewTable("mysql", dialect{}, pooled(pool, maxPacket), renewals)
-	locks := lockqueue.NewShared(table.Locks(dialect{}, func(ctx context.Context) (err error) {
-		for i := 0; err == nil && i < len(lockSchema); i++ {
-			err = execPatiently(ctx, pool, lockSchema[i])
-		}
-		return err
-	}))
+	table := sqlkit.NewTable("mysql", mySQL, pooled(pool, maxPacket), renewals)
+	createLocks := func(ctx context.Context) error { return schema.CreateLocks(transact(ctx, pool), lockSchema) }
+	locks := lockqueue.NewShared(table.Locks(mySQL, createLocks))
 	return &Store{Store: remote.New(table), locks: locks, stop: func() {
 		locks.Close()
 		cancel()
@@ -162,8 +159,8 @@ func checkServer(ctx context.Context, pool *sql.DB, log *slog.Logger) (maxPacket
 	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
 	defer cancel()
 	var autocommit int
-	var syncing sqlstore.MySQLSyncing
-	err = pool.QueryRowContext(ctx, `SELECT `+sqlstore.MySQLSyncingColumns+`, @@autocommit + 0, @@max_allowed_packet`).Scan(append(syncing.Fields(), &autocommit, &maxPacket)...)
+	var syncing sqlkit.MySQLSyncing
+	err = pool.QueryRowContext(ctx, `SELECT `+sqlkit.MySQLSyncingColumns+`, @@autocommit + 0, @@max_allowed_packet`).Scan(append(syncing.Fields(), &autocommit, &maxPacket)...)
 	switch {
 	case err != nil:
 		return 0, err
@@ -177,27 +174,10 @@ func checkServer(ctx context.Context, pool *sql.DB, log *slog.Logger) (maxPacket
 	return maxPacket, nil
 }
 
-// migrate needs no lock, since every statement can be run twice.
-func migrate(ctx context.Context, pool *sql.DB) error {
-	return schema.Migrate(func() (version int, err error) {
-		if err = pool.QueryRowContext(ctx, sqlstore.VersionQuery).Scan(&version); number(err) == noSuchTable {
-			return 0, nil
-		}
-		return version, err
-	}, func(body func() error) error { return body() }, func(sql string) error { return execPatiently(ctx, pool, sql) })
-}
-
-func execPatiently(ctx context.Context, pool *sql.DB, statement string) error {
-	for {
-		if _, err := pool.ExecContext(ctx, statement); err == nil || !(dialect{}).Judge(err).Retry {
-			return err
-		}
-	}
-}
-
 // Close finishes the calls under way, and closes the connections that the store opened. Shut the engine down first.
 func (s *Store) Close() error {
-	if s.stop(); s.owned != nil {
+	s.stop()
+	if s.owned != nil {
 		_ = s.owned.Close() // fails only to say goodbye on a connection that has been cut, which loses nothing
 	}
 	return nil

@@ -11,11 +11,11 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/idem/idem/internal/lockqueue"
-	"github.com/idem/idem/internal/sqlstore"
+	"github.com/idem/idem/internal/sqlkit"
 	"github.com/idem/idem/lock"
 )
 
-var lockSchema = sqlstore.LockSchema{
+var lockSchema = sqlkit.LockSchema{
 	`CREATE TABLE IF NOT EXISTS idem_locks (
 	version bigint NOT NULL DEFAULT 0,
 	bucket  bigint PRIMARY KEY,
@@ -36,19 +36,13 @@ func (s *Store) WatchLock(id lock.ID, wake func(lock.Owner)) (stop func()) {
 
 // locks is the table idem_locks, with LISTEN and NOTIFY to wake waiters. It is a lockqueue.Table and a lockqueue.Messenger.
 type locks struct {
-	sqlstore.Locks
+	sqlkit.Locks
 	pool *pgxpool.Pool
 }
 
-func newLocks(table *sqlstore.Table, pool *pgxpool.Pool) locks {
-	return locks{table.Locks(dialect{}, func(ctx context.Context) error {
-		return exclusively(ctx, pool, func(tx pgx.Tx) (err error) {
-			for i := 0; err == nil && i < len(lockSchema); i++ {
-				_, err = tx.Exec(ctx, lockSchema[i])
-			}
-			return err
-		})
-	}), pool}
+func newLocks(table *sqlkit.Table, pool *pgxpool.Pool) locks {
+	create := func(ctx context.Context) error { return schema.CreateLocks(transact(ctx, pool), lockSchema) }
+	return locks{table.Locks(postgres, create), pool}
 }
 
 func (l locks) Publish(ctx context.Context, messages []byte) {
@@ -103,24 +97,24 @@ func (l locks) connect(ctx context.Context) (*pgx.Conn, error) {
 	return pooled.Hijack(), nil
 }
 
-func (dialect) ReadBuckets(buckets []int) sqlstore.Statement {
+func (statements) ReadBuckets(buckets []int) sqlkit.Statement {
 	const read = `SELECT bucket, version, entries, ` + now + ` FROM idem_locks WHERE bucket = `
 	if len(buckets) == 1 {
-		return sqlstore.Statement{SQL: read + `$1::bigint`, Args: []any{int64(buckets[0])}}
+		return sqlkit.Statement{SQL: read + `$1::bigint`, Args: []any{int64(buckets[0])}}
 	}
-	return sqlstore.Statement{SQL: read + `ANY ($1::bigint[]) ORDER BY bucket`, Args: []any{buckets}}
+	return sqlkit.Statement{SQL: read + `ANY ($1::bigint[]) ORDER BY bucket`, Args: []any{buckets}}
 }
 
-func (dialect) SwapBuckets(rows []lockqueue.Row) sqlstore.Statement {
+func (statements) SwapBuckets(rows []lockqueue.Row) sqlkit.Statement {
 	const update = `UPDATE idem_locks l SET version = l.version + 1, entries = `
 	if len(rows) == 1 {
-		return sqlstore.Statement{SQL: update + `$3::bytea WHERE bucket = $1::bigint AND version = $2::bigint`, Args: []any{int64(rows[0].Bucket), rows[0].Version, rows[0].Data}}
+		return sqlkit.Statement{SQL: update + `$3::bytea WHERE bucket = $1::bigint AND version = $2::bigint`, Args: []any{int64(rows[0].Bucket), rows[0].Version, rows[0].Data}}
 	}
 	buckets, versions, entries := make([]int64, len(rows)), make([]int64, len(rows)), make([][]byte, len(rows))
 	for i, row := range rows {
 		buckets[i], versions[i], entries[i] = int64(row.Bucket), row.Version, row.Data
 	}
-	return sqlstore.Statement{Args: []any{buckets, versions, entries}, ByIndex: true, SQL: update + `u.entries
+	return sqlkit.Statement{Args: []any{buckets, versions, entries}, ByIndex: true, SQL: update + `u.entries
 		FROM unnest($1::bigint[], $2::bigint[], $3::bytea[]) AS u (bucket, version, entries)
 		WHERE l.bucket = ANY ($1::bigint[]) AND l.bucket = u.bucket AND l.version = u.version`}
 }

@@ -20,7 +20,7 @@ import (
 	"github.com/idem/idem/internal/dburl"
 	"github.com/idem/idem/internal/lockqueue"
 	"github.com/idem/idem/internal/remote"
-	"github.com/idem/idem/internal/sqlstore"
+	"github.com/idem/idem/internal/sqlkit"
 )
 
 // Options configure a [Store]. The zero value is the default.
@@ -32,7 +32,7 @@ type Options struct {
 // Store is an [idem.Store], and a [lock.Backend], in PostgreSQL.
 type Store struct {
 	idem.Store
-	table *sqlstore.Table
+	table *sqlkit.Table
 	locks *lockqueue.Shared
 	owned []*pgxpool.Pool
 }
@@ -62,14 +62,16 @@ func open(ctx context.Context, u dburl.URL, url string, options Options) (*Store
 	if !u.Options.Has("pool_max_conns") {
 		config.MaxConns = 6
 	}
-	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, sqlstore.Timeout)
+	config.ConnConfig.ConnectTimeout = cmp.Or(config.ConnConfig.ConnectTimeout, sqlkit.Timeout)
 	if len(u.Hosts) > 1 && !u.Options.Has("target_session_attrs") {
 		config.ConnConfig.ValidateConnect = pgconn.ValidateConnectTargetSessionAttrsReadWrite
 	}
 	if !u.Options.Has("default_query_exec_mode") {
-		if pooled, err := behindPooler(ctx, config.ConnConfig); err != nil {
+		pooled, err := behindPooler(ctx, config.ConnConfig)
+		if err != nil {
 			return nil, err
-		} else if pooled {
+		}
+		if pooled { // which may not keep prepared statements
 			config.ConnConfig.DefaultQueryExecMode = pgx.QueryExecModeCacheDescribe
 		}
 	}
@@ -97,7 +99,8 @@ func behindPooler(ctx context.Context, config *pgx.ConnConfig) (bool, error) {
 	return pooled, errors.Join(err, conn.Close(ctx))
 }
 
-// isPooler knows a pooler, which may not keep prepared statements, by the process id that it makes up.
+// isPooler reports whether the connection goes through a pooler such as PgBouncer. A pooler makes up
+// the process id that it gives a client, so that id differs from the server's.
 func isPooler(ctx context.Context, conn *pgx.Conn) (bool, error) {
 	var pid uint32
 	err := conn.QueryRow(ctx, `SELECT pg_backend_pid()`, pgx.QueryExecModeExec).Scan(&pid)
@@ -118,9 +121,11 @@ func New(ctx context.Context, pool *pgxpool.Pool, options Options) (*Store, erro
 }
 
 func newStore(ctx context.Context, pool *pgxpool.Pool, options Options) (*Store, error) {
-	if err := migrate(ctx, pool); code(err) == notPermitted {
-		return nil, sqlstore.NoDDL(err)
-	} else if err != nil {
+	err := schema.Migrate(session(ctx, pool), transact(ctx, pool))
+	if kindOf(err) == sqlkit.Denied {
+		return nil, sqlkit.NoDDL(err)
+	}
+	if err != nil {
 		return nil, err
 	}
 	var fsync, commit string
@@ -137,44 +142,8 @@ func newStore(ctx context.Context, pool *pgxpool.Pool, options Options) (*Store,
 	if err != nil {
 		return nil, err
 	}
-	table := sqlstore.NewTable("postgres", dialect{}, db{pool}, db{renewals})
+	table := sqlkit.NewTable("postgres", postgres, db{pool}, db{renewals})
 	return &Store{Store: remote.New(table), table: table, locks: lockqueue.NewShared(newLocks(table, renewals)), owned: []*pgxpool.Pool{renewals}}, nil
-}
-
-// migrationLock is "idem" in ASCII. It ends with its transaction, so a pooler cannot leave it behind.
-const migrationLock = 0x6964656D
-
-func migrate(ctx context.Context, pool *pgxpool.Pool) error {
-	var on interface {
-		QueryRow(context.Context, string, ...any) pgx.Row
-		Exec(context.Context, string, ...any) (pgconn.CommandTag, error)
-	} = pool
-	exec := func(sql string) error {
-		_, err := on.Exec(ctx, sql)
-		return err
-	}
-	return schema.Migrate(func() (version int, err error) {
-		// Asking a table that is missing would abort the transaction.
-		var exists bool
-		if err = on.QueryRow(ctx, `SELECT to_regclass('idem_schema') IS NOT NULL`).Scan(&exists); exists {
-			err = on.QueryRow(ctx, sqlstore.VersionQuery).Scan(&version)
-		}
-		return version, err
-	}, func(body func() error) error {
-		return exclusively(ctx, pool, func(tx pgx.Tx) error {
-			on = tx
-			return body()
-		})
-	}, exec)
-}
-
-func exclusively(ctx context.Context, pool *pgxpool.Pool, body func(pgx.Tx) error) error {
-	return pgx.BeginTxFunc(ctx, pool, pgx.TxOptions{IsoLevel: pgx.ReadCommitted}, func(tx pgx.Tx) error {
-		if _, err := tx.Exec(ctx, fmt.Sprintf(`SELECT pg_advisory_xact_lock(%d)`, migrationLock)); err != nil {
-			return err
-		}
-		return body(tx)
-	})
 }
 
 // Close finishes the calls under way, and closes the connections that the store opened. Shut the engine down first.

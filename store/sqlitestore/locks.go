@@ -8,12 +8,12 @@ import (
 	"github.com/ncruces/go-sqlite3"
 
 	"github.com/idem/idem/internal/lockqueue"
-	"github.com/idem/idem/internal/sqlstore"
+	"github.com/idem/idem/internal/sqlkit"
 	"github.com/idem/idem/lock"
 )
 
 // A missing row is a bucket of version 0. Rows are never deleted.
-var lockSchema = sqlstore.LockSchema{`CREATE TABLE IF NOT EXISTS idem_locks (bucket INTEGER PRIMARY KEY, version INTEGER NOT NULL, entries BLOB NOT NULL) STRICT`}
+var lockSchema = sqlkit.LockSchema{`CREATE TABLE IF NOT EXISTS idem_locks (bucket INTEGER PRIMARY KEY, version INTEGER NOT NULL, entries BLOB NOT NULL) STRICT`}
 
 // ChangeLock implements [lock.Backend].
 func (s *Store) ChangeLock(ctx context.Context, change lock.Change) (lock.Outcome, error) {

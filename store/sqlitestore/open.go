@@ -48,10 +48,7 @@ func openWriter(ctx context.Context, path string) (_ *conn, err error) {
 	}()
 	c.busyTime = openTime
 	// Nothing is written until the file has been found to be sound and not too new.
-	version, err := c.schemaVersion()
-	if err == nil {
-		_, err = schema.Since(version)
-	}
+	version, err := schema.Version(c.session())
 	if err == nil && version > 0 {
 		err = c.checkIntegrity(ctx)
 	}
@@ -65,7 +62,7 @@ func openWriter(ctx context.Context, path string) (_ *conn, err error) {
 		return nil, err
 	}
 	c.db.WALHook(checkpointer())
-	if err := schema.Migrate(c.schemaVersion, c.transaction, c.db.Exec); err != nil {
+	if err := c.migrate(); err != nil {
 		return nil, err
 	}
 	c.busyTime = busyTime

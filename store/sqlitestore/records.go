@@ -13,7 +13,7 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/rules"
-	"github.com/idem/idem/internal/sqlstore"
+	"github.com/idem/idem/internal/sqlkit"
 )
 
 // Times are Unix milliseconds. All processes that share a file share a host, and so a clock.
@@ -199,6 +199,6 @@ const (
 
 // sweep reports whether there may be more to delete.
 func (c *conn) sweep(sql string, now int64) (more bool, err error) {
-	err = c.prepare(sql).ints(now, sqlstore.SweepStep).exec()
-	return err == nil && c.db.Changes() == sqlstore.SweepStep, err
+	err = c.prepare(sql).ints(now, sqlkit.SweepStep).exec()
+	return err == nil && c.db.Changes() == sqlkit.SweepStep, err
 }

@@ -8,14 +8,14 @@ import (
 
 	"github.com/ncruces/go-sqlite3"
 
-	"github.com/idem/idem/internal/sqlstore"
+	"github.com/idem/idem/internal/sqlkit"
 )
 
 // Rows are appended in order of arrival, and found through an index on the first
 // six bytes of the id. Ids are random, so every claim dirties some page of that
 // index, and the smaller it is the better. The rest of the id is compared in the
 // row; ids stay unique because every write holds the file's write lock.
-var schema = sqlstore.Schema{{
+var schema = sqlkit.Schema{Dialect: sqlkit.SQLite, VersionTable: "idem_schema", Steps: [][]string{{
 	`CREATE TABLE idem_schema (version INTEGER NOT NULL) STRICT`,
 	`CREATE TABLE idem_records (
 	seq         INTEGER PRIMARY KEY,
@@ -35,17 +35,17 @@ var schema = sqlstore.Schema{{
 	`CREATE INDEX idem_records_unfinished ON idem_records (seq) WHERE state <> 2`,
 	`CREATE TABLE idem_barred (owner BLOB PRIMARY KEY, expires_at INTEGER NOT NULL) STRICT, WITHOUT ROWID`,
 	`INSERT INTO idem_schema VALUES (1)`,
-}}
+}}}
 
 // Schema returns the SQL that creates the tables.
 func Schema() string { return schema.Script() + lockSchema.Script() }
 
-func (c *conn) schemaVersion() (int, error) {
-	tables, err := c.queryInt(`SELECT count(*) FROM sqlite_schema WHERE name = 'idem_schema'`)
-	if err != nil || tables == 0 {
-		return 0, err
-	}
-	return c.queryInt(sqlstore.VersionQuery)
+func (c *conn) session() sqlkit.Session { return sqlkit.Session{Exec: c.db.Exec, Number: c.queryInt} }
+
+func (c *conn) migrate() error {
+	return schema.Migrate(c.session(), func(body func(sqlkit.Session) error) error {
+		return c.transaction(func() error { return body(c.session()) })
+	})
 }
 
 // maxCheckTime keeps a large file from delaying start-up. Damage that the check

@@ -16,7 +16,7 @@ import (
 	"github.com/ncruces/go-sqlite3"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/sqlstore"
+	"github.com/idem/idem/internal/sqlkit"
 	"github.com/idem/idem/internal/testkit"
 	"github.com/idem/idem/store/storetest"
 )
@@ -105,7 +105,7 @@ func TestManyOpenANewFileAtOnce(t *testing.T) {
 func TestSweeperDeletesExpiredRowsOnly(t *testing.T) {
 	store := open(t, newPath(t))
 	var all sync.WaitGroup
-	for i := range sqlstore.SweepStep + 50 {
+	for i := range sqlkit.SweepStep + 50 {
 		all.Go(func() {
 			if err := put(store, strconv.Itoa(i), "r", time.Millisecond); err != nil {
 				t.Error(err)

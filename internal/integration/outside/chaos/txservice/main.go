@@ -21,7 +21,7 @@ import (
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemhttp"
 	"github.com/idem/idem/idemsql"
-	"github.com/idem/idem/internal/sqlstore"
+	"github.com/idem/idem/internal/sqlkit"
 )
 
 func main() {
@@ -48,7 +48,7 @@ func serve(ctx context.Context, driver, dsn string) error {
 	}
 	insert := "INSERT INTO runs VALUES (?, ?, ?, ?)"
 	if driver == "pgx" {
-		insert = sqlstore.Numbered(insert, 4)
+		insert = sqlkit.Numbered(insert, 4)
 	}
 	socket, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {

@@ -1,4 +1,4 @@
-package sqlstore
+package sqlkit
 
 import (
 	"bytes"
@@ -25,7 +25,7 @@ const (
 // Table is a [remote.Table] in idem_records. Concurrent calls of one kind share a statement.
 type Table struct {
 	name         string
-	dialect      Dialect
+	dialect      Statements
 	db, renewals DB
 
 	inserts *batch.Batcher[*insertion]
@@ -38,7 +38,7 @@ type Table struct {
 
 // NewTable starts the table's goroutines. renewals must not depend on db's
 // connections, so that a busy pool cannot cost running work its lease.
-func NewTable(name string, dialect Dialect, db, renewals DB) *Table {
+func NewTable(name string, dialect Statements, db, renewals DB) *Table {
 	t := &Table{name: name, dialect: dialect, db: db, renewals: renewals}
 	options := batch.Options{MaxSize: maxBatch, Timeout: Timeout}
 	t.inserts, t.updates, t.reads = batch.New(options, t.insertAll), batch.New(options, t.updateAll), batch.New(options, t.readAll)

@@ -2,17 +2,16 @@ package pgstore
 
 import (
 	"errors"
-	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/sqlstore"
+	"github.com/idem/idem/internal/sqlkit"
 )
 
 // Times are Unix milliseconds, so no time zone can touch them. The columns of
 // fixed size come first, which saves padding.
-var schema = sqlstore.Schema{{
+var schema = sqlkit.Schema{Dialect: sqlkit.PostgreSQL, VersionTable: "idem_schema", AdvisoryLock: migrationLock, Steps: [][]string{{
 	`CREATE TABLE IF NOT EXISTS idem_schema (version integer PRIMARY KEY)`,
 	`CREATE TABLE IF NOT EXISTS idem_records (
 	claimed_at   bigint   NOT NULL,
@@ -29,21 +28,21 @@ var schema = sqlstore.Schema{{
 ) WITH (autovacuum_vacuum_scale_factor = 0.05)`,
 	`CREATE INDEX IF NOT EXISTS idem_records_by_expiry ON idem_records (state, expires_at)`,
 	`INSERT INTO idem_schema VALUES (1) ON CONFLICT DO NOTHING`,
-}}
+}}}
 
-type dialect struct{}
+// migrationLock is "idem" in ASCII.
+const migrationLock = 0x6964656D
 
-const now = sqlstore.PostgresNow
+// statements implements [sqlkit.Statements] and [sqlkit.LockStatements].
+type statements struct{ sqlkit.Dialect }
 
-func (dialect) Now() string { return now }
+var postgres = statements{sqlkit.PostgreSQL}
 
-func (dialect) Bind(sql string, args ...any) sqlstore.Statement {
-	return sqlstore.Statement{SQL: sqlstore.Numbered(sql, len(args)), Args: args}
-}
+const now = sqlkit.PostgresNow
 
 // A batch of one takes the plain form of each statement, which is quicker.
 
-func (dialect) OneOf(ids []idem.ID) (string, []any) {
+func (statements) OneOf(ids []idem.ID) (string, []any) {
 	if len(ids) == 1 {
 		return `id = ?`, []any{ids[0][:]}
 	}
@@ -63,7 +62,7 @@ const (
 		FROM unnest($1::bytea[], $2::bytea[], $3::bytea[], $4::bigint[], $5::bigint[]) AS c (id, owner, meta, lease, life) ON CONFLICT (id) DO NOTHING`
 )
 
-func (dialect) Insert(claims []*idem.Claim) sqlstore.Statement {
+func (statements) Insert(claims []*idem.Claim) sqlkit.Statement {
 	n := len(claims)
 	blobs, times := make([][]byte, 3*n), make([]int64, 2*n)
 	for i, claim := range claims {
@@ -74,18 +73,18 @@ func (dialect) Insert(claims []*idem.Claim) sqlstore.Statement {
 		times[i], times[n+i] = claim.For.Milliseconds(), claim.For.Milliseconds()+claim.Keep.Milliseconds()
 	}
 	if n == 1 {
-		return sqlstore.Statement{SQL: insertOne, Args: []any{blobs[0], blobs[1], blobs[2], times[0], times[1]}}
+		return sqlkit.Statement{SQL: insertOne, Args: []any{blobs[0], blobs[1], blobs[2], times[0], times[1]}}
 	}
-	return sqlstore.Statement{SQL: insertMany, Args: []any{blobs[:n], blobs[n : 2*n], blobs[2*n:], times[:n], times[n:]}, ByIndex: true}
+	return sqlkit.Statement{SQL: insertMany, Args: []any{blobs[:n], blobs[n : 2*n], blobs[2*n:], times[:n], times[n:]}, ByIndex: true}
 }
 
-func (dialect) Update(change sqlstore.Change, targets []*sqlstore.Target) sqlstore.Statement {
+func (statements) Update(change sqlkit.Change, targets []*sqlkit.Target) sqlkit.Statement {
 	const set = `UPDATE idem_records r SET state = $1::smallint, lease_until = ` + now + ` + $2::bigint,
 		expires_at = ` + now + ` + $3::bigint, version = version + 1, `
 	n, lease := len(targets), change.Lease.Milliseconds()
 	args := append(make([]any, 0, 6), int64(change.State), lease, lease+change.Keep.Milliseconds())
 	if n == 1 {
-		return sqlstore.Statement{
+		return sqlkit.Statement{
 			SQL:  set + `result = $6::bytea WHERE r.id = $4::bytea AND r.owner = $5::bytea AND ` + change.Condition(now),
 			Args: append(args, targets[0].ID[:], targets[0].Owner[:], targets[0].Result),
 		}
@@ -94,18 +93,14 @@ func (dialect) Update(change sqlstore.Change, targets []*sqlstore.Target) sqlsto
 	for i, target := range targets {
 		blobs[i], blobs[n+i], blobs[2*n+i] = target.ID[:], target.Owner[:], target.Result
 	}
-	return sqlstore.Statement{
+	return sqlkit.Statement{
 		SQL: set + `result = u.result FROM unnest($4::bytea[], $5::bytea[], $6::bytea[]) AS u (id, owner, result)
 			WHERE r.id = ANY ($4::bytea[]) AND r.id = u.id AND r.owner = u.owner AND ` + change.Condition(now),
 		Args: append(args, blobs[:n], blobs[n:2*n], blobs[2*n:]), ByIndex: true,
 	}
 }
 
-const (
-	readOnly     = "25006"
-	notPermitted = "42501"
-)
-
+// code returns the SQLSTATE of an error that the server gave and survived. After a fatal one the statement may have been committed.
 func code(err error) string {
 	if refusal, ok := errors.AsType[*pgconn.PgError](err); ok && refusal.SeverityUnlocalized != "FATAL" && refusal.SeverityUnlocalized != "PANIC" {
 		return refusal.Code
@@ -113,22 +108,6 @@ func code(err error) string {
 	return ""
 }
 
-func (dialect) Judge(err error) sqlstore.Fault {
-	if errors.Is(err, errNoConnection) {
-		return sqlstore.Fault{Why: "no connection to it can be had"}
-	}
-	switch code := code(err); {
-	case code == "40001" || code == "40P01":
-		return sqlstore.Fault{Retry: true, Why: "it is too contended"}
-	case code == "23505":
-		return sqlstore.Fault{Duplicate: true}
-	case code == readOnly:
-		return sqlstore.Fault{Why: "it is read-only"}
-	case code == "53100":
-		return sqlstore.Fault{Why: "its disk is full"}
-	// A pooler reports a lost server in class 08, and the statement may have been committed.
-	case code == "" || strings.HasPrefix(code, "08") || code == "40003":
-		return sqlstore.Fault{}
-	}
-	return sqlstore.Fault{Why: "it refused the statement", Refused: true, NoTable: code(err) == "42P01"}
-}
+func kindOf(err error) sqlkit.Kind { return sqlkit.KindOfCode(code(err)) }
+
+func (s statements) Judge(err error) sqlkit.Fault { return s.Fault(err, code(err)) }

@@ -1,4 +1,4 @@
-package sqlstore
+package sqlkit
 
 import (
 	"context"
@@ -91,8 +91,7 @@ func (t *Table) readAll(ctx context.Context, ops []*reading) {
 
 // Now implements [remote.Table].
 func (t *Table) Now(ctx context.Context) (time.Time, error) {
-	var now int64
-	err := t.db.Query(ctx, t.dialect.Bind(`SELECT `+t.dialect.Now()), func(scan func(...any) error) error { return scan(&now) })
+	now, err := readClock(ctx, t.db.Query, t.dialect.Now())
 	return time.UnixMilli(now), t.fail(err)
 }
 

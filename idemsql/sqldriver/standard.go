@@ -48,7 +48,8 @@ func (r runner) QueryRow(ctx context.Context, statement Statement, into ...any) 
 	return Found(r.QueryRowContext(ctx, statement.SQL, statement.Args...).Scan(into...))
 }
 
-// Standard is a [Driver] on database/sql, or on a library above it.
+// Standard is a [Driver] for database/sql, or for a library on top of it. If that library's transactions
+// carry a context, embed a Standard and replace its WithContext.
 type Standard[Tx any] struct {
 	runner
 	pool   *sql.DB
@@ -56,7 +57,8 @@ type Standard[Tx any] struct {
 	unwrap func(Tx) (Transaction, error)
 }
 
-// NewStandard takes the functions that turn a transaction into the user's kind and back.
+// NewStandard returns a driver on the pool. wrap makes the library's transaction of one that idemsql has opened.
+// unwrap does the reverse, also for a transaction that the application has opened, and fails for a value that is not one.
 func NewStandard[Tx any](pool *sql.DB, wrap func(*sql.Tx) Tx, unwrap func(Tx) (Transaction, error)) *Standard[Tx] {
 	return &Standard[Tx]{runner{pool}, pool, wrap, unwrap}
 }
@@ -98,7 +100,7 @@ type standardConn[Tx any] struct {
 	tx        *sql.Tx
 	abort     context.CancelFunc
 	committed bool
-	doubtful  bool // its state is not known, so it must not be used again
+	discard   bool // the connection's state is not known, so it must not go back to the pool
 }
 
 func (c *standardConn[Tx]) Begin(ctx context.Context) (tx Tx, changed int64, err error) {
@@ -109,17 +111,20 @@ func (c *standardConn[Tx]) Begin(ctx context.Context) (tx Tx, changed int64, err
 			return tx, 0, err
 		}
 	}
+	// database/sql rolls back when the context of BeginTx ends. So ctx may end that context only until BeginTx returns.
 	var life context.Context
 	life, c.abort = context.WithCancel(context.WithoutCancel(ctx))
 	stop := context.AfterFunc(ctx, c.abort)
 	c.tx, err = c.conn.BeginTx(life, &sql.TxOptions{Isolation: c.options.Isolation})
-	if c.doubtful = !stop(); c.doubtful {
+	c.discard = !stop()
+	if c.discard {
 		err = ctx.Err()
 	}
 	if err != nil {
 		return tx, 0, err
 	}
-	if c.Runner = c.tx; c.options.First.SQL != "" {
+	c.Runner = c.tx
+	if c.options.First.SQL != "" {
 		changed, err = c.Exec(ctx, c.options.First)
 	}
 	return c.wrap(c.tx), changed, err
@@ -128,13 +133,14 @@ func (c *standardConn[Tx]) Begin(ctx context.Context) (tx Tx, changed int64, err
 func (c *standardConn[Tx]) Commit(ctx context.Context, last Statement) (err error) {
 	if last.SQL != "" {
 		changed, failure := c.Exec(ctx, last)
-		if err = last.Checked(changed, failure); failure != nil {
+		err = last.Checked(changed, failure)
+		if failure != nil {
 			err = fmt.Errorf("%w: %w", ErrNotSent, failure)
 		}
 	}
 	if err == nil {
 		err = within(ctx, c.tx.Commit)
-		c.committed, c.doubtful = err == nil, err != nil
+		c.committed, c.discard = err == nil, err != nil
 	}
 	if errors.Is(err, sql.ErrTxDone) && ctx.Err() == nil {
 		return ErrEnded
@@ -143,7 +149,7 @@ func (c *standardConn[Tx]) Commit(ctx context.Context, last Statement) (err erro
 }
 
 func (c *standardConn[Tx]) Close(ctx context.Context, inUse bool) {
-	c.doubtful = c.doubtful || inUse
+	c.discard = c.discard || inUse
 	if c.abort != nil {
 		defer c.abort()
 	}
@@ -153,22 +159,22 @@ func (c *standardConn[Tx]) Close(ctx context.Context, inUse bool) {
 	}
 	_ = within(ctx, func() error { // the server rolls back when a connection ends
 		if c.tx != nil {
-			if err := c.tx.Rollback(); err != nil && !errors.Is(err, sql.ErrTxDone) {
-				c.doubtful = true
-			}
+			err := c.tx.Rollback()
+			c.discard = c.discard || err != nil && !errors.Is(err, sql.ErrTxDone)
 		}
-		if c.options.NoAutocommit && !c.doubtful { // which would commit whatever is left
+		if c.options.NoAutocommit && !c.discard { // not after a failed rollback, because this commits whatever is left
 			_, err := c.conn.ExecContext(ctx, "SET autocommit = 1")
-			c.doubtful = err != nil
+			c.discard = err != nil
 		}
-		if c.doubtful {
+		if c.discard {
 			return c.conn.Raw(func(any) error { return driver.ErrBadConn })
 		}
 		return c.conn.Close()
 	})
 }
 
-// within is for the calls of database/sql that take no context, and would wait on a hung server for ever.
+// within runs a call of database/sql that takes no context, and stops waiting for it when ctx ends.
+// Such a call would wait for a hung server for ever.
 func within(ctx context.Context, call func() error) error {
 	done := make(chan error, 1)
 	go func() { done <- call() }()

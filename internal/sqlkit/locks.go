@@ -1,9 +1,8 @@
-package sqlstore
+package sqlkit
 
 import (
 	"context"
 	"errors"
-	"strings"
 	"time"
 
 	"github.com/idem/idem/internal/lockqueue"
@@ -15,10 +14,10 @@ import (
 type LockSchema []string
 
 // Script returns the statements, for a SQL client.
-func (s LockSchema) Script() string { return "\n" + strings.Join(s, ";\n\n") + ";\n" }
+func (s LockSchema) Script() string { return "\n" + script(s) }
 
-// LockDialect is what differs between servers.
-type LockDialect interface {
+// LockStatements writes the statements on idem_locks that differ between servers.
+type LockStatements interface {
 	// ReadBuckets selects the bucket, the version, the entries and the time.
 	ReadBuckets(buckets []int) Statement
 	SwapBuckets(rows []lockqueue.Row) Statement
@@ -27,12 +26,12 @@ type LockDialect interface {
 // Locks is a [lockqueue.Table] in idem_locks. It uses the connection for renewals, so a busy pool cannot cost a holder its lock.
 type Locks struct {
 	table   *Table
-	dialect LockDialect
+	dialect LockStatements
 	create  func(context.Context) error
 }
 
 // Locks takes the function that runs the [LockSchema].
-func (t *Table) Locks(dialect LockDialect, create func(context.Context) error) Locks {
+func (t *Table) Locks(dialect LockStatements, create func(context.Context) error) Locks {
 	return Locks{t, dialect, create}
 }
 

@@ -1,4 +1,4 @@
-package sqlstore
+package sqlkit
 
 import (
 	"bytes"
@@ -137,32 +137,4 @@ func (t *Table) Renew(ctx context.Context, leases []idem.Lease) (lost []idem.Lea
 		}
 	}
 	return lost, nil
-}
-
-// sweep reads first and deletes by id, so that it locks no range and no row that it leaves.
-func (t *Table) sweep(ctx context.Context) (more bool) {
-	ctx, cancel := context.WithTimeout(ctx, Timeout)
-	defer cancel()
-	var ids []idem.ID
-	clock, err := t.Now(ctx)
-	now := clock.UnixMilli()
-	if err == nil {
-		expired := t.dialect.Bind(`SELECT id FROM idem_records WHERE state IN (0, 1, 2, 3) AND expires_at <= ? AND barred_until <= ?
-			ORDER BY state, expires_at LIMIT ?`, now, now, int64(SweepStep))
-		expired.ByIndex = true
-		err = t.db.Query(ctx, expired, func(scan func(...any) error) error {
-			ids = append(ids, idem.ID{})
-			return scan(new(fixed(ids[len(ids)-1][:])))
-		})
-	}
-	if err != nil || len(ids) == 0 {
-		return false
-	}
-	slices.SortFunc(ids, func(a, b idem.ID) int { return bytes.Compare(a[:], b[:]) })
-	oneOf, args := t.dialect.OneOf(ids)
-	// The sum keeps the planner on the primary key.
-	statement := t.dialect.Bind(`DELETE FROM idem_records WHERE `+oneOf+` AND expires_at + 0 <= ? AND barred_until <= ?`, append(args, now, now)...)
-	statement.ByIndex = true
-	_, err = t.exec(ctx, t.db, statement)
-	return err == nil && len(ids) == SweepStep
 }
