@@ -11,6 +11,8 @@ import (
 // No record is ever unknown, and none needs a lease. Package idemsql has a Ledger.
 //
 // The errors of Begin, and those of a Transaction, are refusals or the error of the context.
+//
+// Get may defer a large result as a [Store] does, and so may Begin, if Get would find that record.
 type Ledger interface {
 	// Begin opens a transaction and writes the claim in it. If the id has a record, Begin returns
 	// that record, which is done, and no transaction. If a rival transaction holds the id, Begin returns a record

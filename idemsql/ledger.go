@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"math/rand/v2"
+	"strconv"
 	"time"
 
 	"github.com/idem/idem"
@@ -131,7 +132,8 @@ func (c *call[Tx]) try(ctx context.Context, db *DB[Tx]) (record idem.Record, err
 
 	ctx, cancel := context.WithTimeout(ctx, callTime)
 	defer cancel()
-	record, expired, err := db.readCall(ctx, s.querier, c.claim.ID, db.dialect.latest)
+	// The engine reads a deferred result outside any transaction, where it would miss one that a joined transaction has written.
+	record, expired, err := db.readCall(ctx, s.querier, c.claim.ID, db.dialect.latest, !joined)
 	if expired {
 		if _, err = s.querier.Exec(ctx, db.dialect.deleteExpired(c.claim.ID)); err == nil {
 			inserted, err = s.querier.Exec(ctx, insert)
@@ -147,21 +149,30 @@ func (c *call[Tx]) try(ctx context.Context, db *DB[Tx]) (record idem.Record, err
 }
 
 func (l ledger[Tx]) Get(ctx context.Context, id idem.ID) (idem.Record, error) {
-	record, _, err := l.db.readCall(ctx, l.db.driver, id, "")
+	record, _, err := l.db.readCall(ctx, l.db.driver, id, "", idem.DefersLargeResults(ctx))
 	return record, err
 }
 
-func (db *DB[Tx]) readCall(ctx context.Context, q sqldriver.Querier, id idem.ID, locking string) (record idem.Record, expired bool, err error) {
+// smallResult selects a result unless it is large.
+var smallResult = `CASE WHEN length(result) <= ` + strconv.Itoa(idem.LargeResult) + ` THEN result END`
+
+func (db *DB[Tx]) readCall(ctx context.Context, q sqldriver.Querier, id idem.ID, locking string, defersLarge bool) (record idem.Record, expired bool, err error) {
 	var owner []byte
-	var claimed, expires, now, done int64
-	read := db.dialect.bind(`SELECT owner, meta, result, claimed_at, expires_at, `+db.dialect.now+
-		`, CASE WHEN result IS NULL THEN 0 ELSE 1 END FROM idem_calls WHERE id = `+db.dialect.blob+locking, db.dialect.bytes(id[:]))
-	found, err := q.QueryRow(ctx, read, &owner, &record.Meta, &record.Result, &claimed, &expires, &now, &done)
+	var claimed, expires, now, size int64
+	result := `result`
+	if defersLarge {
+		result = smallResult
+	}
+	read := db.dialect.bind(`SELECT owner, meta, `+result+`, claimed_at, expires_at, `+db.dialect.now+
+		`, COALESCE(length(result), -1) FROM idem_calls WHERE id = `+db.dialect.blob+locking, db.dialect.bytes(id[:]))
+	found, err := q.QueryRow(ctx, read, &owner, &record.Meta, &record.Result, &claimed, &expires, &now, &size)
 	switch {
 	case err != nil || !found || expires <= now:
 		return idem.Record{ID: id}, err == nil && found, err
-	case done == 0:
+	case size < 0:
 		return idem.Record{ID: id}, false, errCommittedEarly(nil)
+	case defersLarge && size > idem.LargeResult:
+		return idem.Record{ID: id}, false, idem.DeferResult(size)
 	}
 	record.ID, record.State = id, idem.Done
 	copy(record.Owner[:], owner)

@@ -73,19 +73,20 @@ const (
 
 // Shared is what the routes of one service have in common.
 type Shared struct {
-	engine     *idem.Engine
-	log        *slog.Logger
-	recent     *recent
-	memory     room
-	disk       room
-	held       heldResults
-	loading    budget.Gate // for responses that are read back from disk to be stored
-	verifying  budget.Gate // for deliveries whose signature needs the whole body in memory
-	troubles   budget.Log
-	spoolDir   string
-	tokenKey   cached.Value[*mac.Key]
-	warnUnseen sync.Once
-	keySets    sync.Map // from URL to *jwtauth.KeySet
+	engine      *idem.Engine
+	log         *slog.Logger
+	recent      *recent
+	memory      room
+	disk        room
+	held        heldResults
+	loading     budget.Gate   // for responses that are read back from disk to be stored
+	verifying   budget.Gate   // for deliveries whose signature needs the whole body in memory
+	diskWriters chan struct{} // has an element for each write to disk that is under way
+	troubles    budget.Log
+	spoolDir    string
+	tokenKey    cached.Value[*mac.Key]
+	warnUnseen  sync.Once
+	keySets     sync.Map // from URL to *jwtauth.KeySet
 }
 
 // NewShared takes zero for the default of each limit.
@@ -102,6 +103,7 @@ func NewShared(engine *idem.Engine, maxBufferBytes, maxSpoolBytes int64, spoolDi
 	s.disk.Limit = cmp.Or(maxSpoolBytes, 4<<30)
 	s.memory.log, s.memory.full = s.log, "The memory for bodies is used up."
 	s.disk.log, s.disk.full = s.log, "The disk space for bodies is used up."
+	s.diskWriters = make(chan struct{}, maxDiskWriters)
 	s.held.byReceipt = map[idem.Receipt]*heldResult{}
 	if spoolDir != "" {
 		file, err := createSpoolFile(spoolDir)

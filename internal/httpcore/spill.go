@@ -7,6 +7,10 @@ import (
 	"github.com/idem/idem/internal/fingerprint"
 )
 
+// maxDiskWriters is how many bodies are written to disk at one instant. Hundreds at once
+// would take the processor and the disk from the store, and so from small requests.
+const maxDiskWriters = 2
+
 var errDiskBudget = errors.New("the budget for bodies on disk is used up")
 
 // spill is a body, or the start of one, in a temporary file. The zero value is empty.
@@ -33,7 +37,10 @@ func (s *spill) add(shared *Shared, data []byte, limit int64) error {
 	if !s.disk.makeRoom(func() bool { return s.disk.TakeUpTo(size, limit) }) {
 		return errDiskBudget
 	}
-	if _, err := s.file.WriteAt(data, s.size); err != nil {
+	shared.diskWriters <- struct{}{}
+	_, err := s.file.WriteAt(data, s.size)
+	<-shared.diskWriters
+	if err != nil {
 		s.disk.Add(-size)
 		return err
 	}

@@ -81,3 +81,26 @@ func TestLargeResultsAreDeferredAndStayWhole(t *testing.T) {
 		})
 	})
 }
+
+// The two results together are more than may be read at once, so the second waits until the first is let go.
+func (a *app[Tx]) largeResultsTakeTurns() {
+	engine, result := a.Engine(), make([]byte, 4<<20+1)
+	first, second := &idem.Request{Key: "first", HoldResult: true}, &idem.Request{Key: "second"}
+	for _, request := range []*idem.Request{first, second} {
+		run, _, err := engine.Begin(a.Context(), request)
+		testkit.Check(errors.Join(err, run.Complete(result)))
+	}
+	replay := func(ctx context.Context, request *idem.Request) error {
+		_, record, err := engine.Begin(ctx, request)
+		if err == nil && !bytes.Equal(record.Result, result) {
+			a.Errorf("the replay has %d bytes", len(record.Result))
+		}
+		return err
+	}
+	a.want(replay(a.Context(), first), nil)
+	ctx, cancel := context.WithTimeout(a.Context(), 300*time.Millisecond)
+	defer cancel()
+	a.want(replay(ctx, second), context.DeadlineExceeded)
+	first.FreeResult()
+	a.want(replay(a.Context(), second), nil)
+}

@@ -193,6 +193,7 @@ func (a *app[Tx]) tests() map[string]func() {
 		"a lost transaction is not repeated":  a.lostTransactionIsNotRepeated,
 		"steps and transactions do not cross": a.stepsAndTransactionsDoNotCross,
 		"the work's text is no deadlock":      a.textIsNoDeadlock,
+		"large results take turns":            a.largeResultsTakeTurns,
 		"records expire":                      a.recordsExpire,
 		"a handler commits its response":      a.handlerCommitsItsResponse,
 		"a handler is run again":              a.handlerIsRunAgain,
