@@ -18,7 +18,7 @@ lint: export CGO_ENABLED = 0
 lint: export GOFLAGS += -trimpath
 lint: $(LINT)
 	for module in . bench $(OUTSIDE); do (cd $$module && go mod tidy -diff && go vet ./... && $(LINT) run) || exit; done
-	GOOS=windows go build -gcflags='all=-N -l -dwarf=false' ./internal/job ./internal/upstream # which have files for it
+	GOOS=windows go build -gcflags='all=-N -l -dwarf=false' ./cmd/idem/internal/job ./cmd/idem/internal/upstream # which have files for it
 
 tools:
 	@sh .ci/install-tools

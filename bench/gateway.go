@@ -15,8 +15,8 @@ import (
 
 	"github.com/valyala/fasthttp"
 
-	"github.com/idem/idem/internal/config"
-	"github.com/idem/idem/internal/gateway"
+	"github.com/idem/idem/cmd/idem/internal/config"
+	"github.com/idem/idem/cmd/idem/internal/gateway"
 )
 
 func gatewayRows() []row {

@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/idem/idem/internal/cli"
+	"github.com/idem/idem/cmd/idem/internal/cli"
 )
 
 func main() { os.Exit(cli.Main()) }

@@ -13,7 +13,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/idem/idem/internal/config"
+	"github.com/idem/idem/cmd/idem/internal/config"
 	"github.com/idem/idem/internal/testkit"
 	"github.com/idem/idem/internal/testserver"
 )

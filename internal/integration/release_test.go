@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/idem/idem/internal/config"
+	"github.com/idem/idem/cmd/idem/internal/config"
 	"github.com/idem/idem/internal/testkit"
 )
 

@@ -17,8 +17,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"github.com/idem/idem/internal/config"
-	"github.com/idem/idem/internal/gateway"
+	"github.com/idem/idem/cmd/idem/internal/config"
+	"github.com/idem/idem/cmd/idem/internal/gateway"
 	"github.com/idem/idem/internal/testkit"
 )
 

@@ -17,7 +17,7 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/cli"
+	"github.com/idem/idem/cmd/idem/internal/cli"
 	"github.com/idem/idem/internal/testkit"
 	"github.com/idem/idem/internal/testserver"
 	"github.com/idem/idem/store/mysqlstore"

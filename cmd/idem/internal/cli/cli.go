@@ -13,7 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/idem/idem/internal/config"
+	"github.com/idem/idem/cmd/idem/internal/config"
 )
 
 // Process is what a command has of its surroundings.

@@ -21,8 +21,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/cmd/idem/internal/config"
 	"github.com/idem/idem/idemadmin"
-	"github.com/idem/idem/internal/config"
 )
 
 // adminTime limits one call to the admin API. It is long enough for a change of 10,000 records.

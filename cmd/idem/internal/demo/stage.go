@@ -9,8 +9,8 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/idem/idem/internal/config"
-	"github.com/idem/idem/internal/gateway"
+	"github.com/idem/idem/cmd/idem/internal/config"
+	"github.com/idem/idem/cmd/idem/internal/gateway"
 )
 
 // stage is a payment service, a gateway in front of it, and a client for both.

@@ -13,9 +13,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/cmd/idem/internal/config"
+	"github.com/idem/idem/cmd/idem/internal/gateway"
 	"github.com/idem/idem/idemhttp"
-	"github.com/idem/idem/internal/config"
-	"github.com/idem/idem/internal/gateway"
 	"github.com/idem/idem/internal/httpcore"
 )
 

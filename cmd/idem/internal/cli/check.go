@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/idem/idem/internal/check"
+	"github.com/idem/idem/cmd/idem/internal/check"
 )
 
 const maxCheckBody = 64 << 20

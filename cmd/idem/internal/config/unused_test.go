@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/idem/idem/internal/config"
+	"github.com/idem/idem/cmd/idem/internal/config"
 )
 
 // strategies holds the least that a route of each strategy needs.

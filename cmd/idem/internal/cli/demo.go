@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/idem/idem/internal/demo"
+	"github.com/idem/idem/cmd/idem/internal/demo"
 	"github.com/idem/idem/internal/httpcore"
 )
 

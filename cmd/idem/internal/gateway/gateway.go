@@ -13,8 +13,8 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/cmd/idem/internal/config"
 	"github.com/idem/idem/internal/budget"
-	"github.com/idem/idem/internal/config"
 	"github.com/idem/idem/internal/storeurl"
 	"github.com/idem/idem/lock"
 )

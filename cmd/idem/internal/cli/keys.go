@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/idem/idem/cmd/idem/internal/config"
 	"github.com/idem/idem/idemadmin"
-	"github.com/idem/idem/internal/config"
 )
 
 func keysCommand(process Process) *cobra.Command {

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/cmd/idem/internal/cli"
 	"github.com/idem/idem/idemadmin"
-	"github.com/idem/idem/internal/cli"
 	"github.com/idem/idem/internal/testkit"
 )
 

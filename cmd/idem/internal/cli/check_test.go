@@ -13,10 +13,10 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/idem/idem/internal/check"
-	"github.com/idem/idem/internal/cli"
-	"github.com/idem/idem/internal/config"
-	"github.com/idem/idem/internal/gateway"
+	"github.com/idem/idem/cmd/idem/internal/check"
+	"github.com/idem/idem/cmd/idem/internal/cli"
+	"github.com/idem/idem/cmd/idem/internal/config"
+	"github.com/idem/idem/cmd/idem/internal/gateway"
 	"github.com/idem/idem/internal/testkit"
 )
 

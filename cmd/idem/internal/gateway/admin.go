@@ -8,9 +8,9 @@ import (
 	"strings"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/cmd/idem/internal/config"
 	"github.com/idem/idem/idemadmin"
 	"github.com/idem/idem/idemhttp"
-	"github.com/idem/idem/internal/config"
 	"github.com/idem/idem/internal/httpcore"
 )
 

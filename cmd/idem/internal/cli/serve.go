@@ -8,8 +8,8 @@ import (
 	"github.com/KimMachineGun/automemlimit/memlimit"
 	"github.com/spf13/cobra"
 
-	"github.com/idem/idem/internal/config"
-	"github.com/idem/idem/internal/gateway"
+	"github.com/idem/idem/cmd/idem/internal/config"
+	"github.com/idem/idem/cmd/idem/internal/gateway"
 )
 
 func serveCommand(process Process) *cobra.Command {

@@ -16,7 +16,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/idem/idem/internal/check"
+	"github.com/idem/idem/cmd/idem/internal/check"
 	"github.com/idem/idem/internal/testkit"
 )
 

@@ -18,10 +18,10 @@ import (
 	"time"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/cmd/idem/internal/config"
+	"github.com/idem/idem/cmd/idem/internal/upstream"
 	"github.com/idem/idem/internal/budget"
-	"github.com/idem/idem/internal/config"
 	"github.com/idem/idem/internal/httpcore"
-	"github.com/idem/idem/internal/upstream"
 	"github.com/idem/idem/lock"
 )
 

@@ -7,8 +7,8 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/idem/idem/cmd/idem/internal/upstream"
 	"github.com/idem/idem/internal/httpcore"
-	"github.com/idem/idem/internal/upstream"
 )
 
 // forwardOnce sends a protected request. The guard has its body and buffers the

@@ -10,7 +10,7 @@ import (
 	"strings"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/config"
+	"github.com/idem/idem/cmd/idem/internal/config"
 	"github.com/idem/idem/internal/httpcore"
 	"github.com/idem/idem/lock"
 )

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/idem/idem/internal/cli"
+	"github.com/idem/idem/cmd/idem/internal/cli"
 	"github.com/idem/idem/internal/testkit"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/idem/idem/internal/config"
+	"github.com/idem/idem/cmd/idem/internal/config"
 )
 
 // settingFlag collects a flag's text. Package config gives it meaning, as it

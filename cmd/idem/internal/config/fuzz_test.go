@@ -13,7 +13,7 @@ import (
 
 	encoding "golang.org/x/text/encoding/unicode"
 
-	"github.com/idem/idem/internal/config"
+	"github.com/idem/idem/cmd/idem/internal/config"
 	"github.com/idem/idem/internal/testkit"
 )
 

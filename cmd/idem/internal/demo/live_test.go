@@ -11,8 +11,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/idem/idem/cmd/idem/internal/cli"
 	"github.com/idem/idem/idemadmin"
-	"github.com/idem/idem/internal/cli"
 	"github.com/idem/idem/internal/testkit"
 )
 

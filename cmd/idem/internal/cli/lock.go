@@ -15,8 +15,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/config"
-	"github.com/idem/idem/internal/job"
+	"github.com/idem/idem/cmd/idem/internal/config"
+	"github.com/idem/idem/cmd/idem/internal/job"
 	"github.com/idem/idem/lock"
 )
 
