@@ -1,6 +1,6 @@
 LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)/golangci-lint
-OUTSIDE := internal/integration/outside
+OUTSIDE := test
 TESTFLAGS := -race -count=1 -parallel 4 -vet=off
 
 .PHONY: build test lint tools bench chaos load fuzz dist
@@ -10,7 +10,7 @@ build:
 
 # The stores come first: they mostly wait for servers, and the rest compiles meanwhile.
 test: tools lint
-	go test $(TESTFLAGS) ./internal/integration/stores ./...
+	go test $(TESTFLAGS) ./test/stores ./...
 	cd $(OUTSIDE) && go test $(TESTFLAGS) ./...
 
 # The settings of a release and of the programs that tests build, so that all share one compilation.
@@ -30,7 +30,7 @@ chaos:
 	cd $(OUTSIDE) && go test -count=1 -timeout 1h -v ./chaos -chaos.size=1
 
 load:
-	go test -count=1 -timeout 1h -v ./internal/integration/load -args -full
+	go test -count=1 -timeout 1h -v ./test/load -args -full
 
 # FUZZTIME=1m gives each target that long.
 fuzz:

@@ -3,20 +3,21 @@ package main
 import (
 	"bufio"
 	"context"
-	"log/slog"
+	"log"
 	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
 	"os"
-	"strings"
+	"os/exec"
+	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/valyala/fasthttp"
 
-	"github.com/idem/idem/cmd/idem/internal/config"
-	"github.com/idem/idem/cmd/idem/internal/gateway"
+	"github.com/idem/idem/internal/testkit"
+	"github.com/idem/idem/internal/testkit/testserver"
 )
 
 func gatewayRows() []row {
@@ -65,7 +66,7 @@ func proxied(header, role string, args ...string) side {
 		c.SetBody(s.work(buffer[:0], c.PostBody()))
 	}}
 	go func() { check(upstream.Serve(socket)) }()
-	address, stop := startServer(role, append([]string{"http://" + socket.Addr().String()}, args...)...)
+	address, stop := startProxy(role, "http://"+socket.Addr().String(), args)
 
 	var conns []net.Conn
 	newSender := func() sender {
@@ -101,15 +102,51 @@ func listenOnLoopback() net.Listener {
 	return must(new(net.ListenConfig).Listen(context.Background(), "tcp", "127.0.0.1:0"))
 }
 
-// serveIdem is idem serve, on its defaults. Any arguments after the upstream and the store are variables.
-func serveIdem() {
-	c := must(config.Load(config.Input{
-		Flags:       map[string][]string{"upstream": {os.Args[1]}, "store": {os.Args[2]}, "listen": {"127.0.0.1:0"}},
-		Environment: append([]string{"IDEM_ADMIN_LISTEN=127.0.0.1:0"}, os.Args[3:]...),
-	}))
-	g := must(gateway.Start(context.Background(), c, slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelError}))))
-	announceAndWait(strings.TrimPrefix(g.URL(), "http://"))
-	check(g.Stop(context.Background()))
+// gatewayProgram builds the idem command, as a release is built. The benchmark runs in its own directory.
+var gatewayProgram = sync.OnceValue(func() string {
+	program := must(filepath.Abs("../bin/idem"))
+	check(testkit.Compile(context.Background(), "../cmd/idem", program))
+	return program
+})
+
+// startGateway runs idem serve on its defaults, apart from the given variables.
+func startGateway(upstream, store string, variables []string) (address string, stop func()) {
+	address = testserver.FreeAddress()
+	command := exec.CommandContext(context.Background(), gatewayProgram(),
+		"serve", "--upstream", upstream, "--store", store, "--listen", address, "--log-level", "error")
+	command.Env = append([]string{"IDEM_ADMIN_LISTEN=127.0.0.1:0"}, variables...)
+	command.Stderr = os.Stderr
+	check(command.Start())
+	exited := make(chan error, 1)
+	go func() { exited <- command.Wait() }()
+	for !accepts(address) {
+		select {
+		case err := <-exited:
+			log.Panicf("the gateway did not start: %v", err)
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+	return address, func() {
+		check(command.Process.Signal(os.Interrupt))
+		check(<-exited)
+	}
+}
+
+func accepts(address string) bool {
+	conn, err := new(net.Dialer).DialContext(context.Background(), "tcp", address)
+	if err != nil {
+		return false
+	}
+	check(conn.Close())
+	return true
+}
+
+// startProxy runs a proxy in a process of its own. The arguments are its store, and then any variables for the gateway.
+func startProxy(role, upstream string, args []string) (address string, stop func()) {
+	if role == "idem-gateway" {
+		return startGateway(upstream, args[0], args[1:])
+	}
+	return startServer(role, append([]string{upstream}, args...)...)
 }
 
 // servePlainProxy is a ReverseProxy with the usual tuning, and no idempotency.

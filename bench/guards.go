@@ -13,7 +13,7 @@ import (
 
 	"github.com/idem/idem/idemsql"
 	"github.com/idem/idem/internal/sqlkit"
-	"github.com/idem/idem/internal/testserver"
+	"github.com/idem/idem/internal/testkit/testserver"
 )
 
 // guardRows time a transaction with one guard in it, beside the same SQL written by hand. One caller mixes the two.

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/idem/idem/internal/storeurl"
-	"github.com/idem/idem/internal/testserver"
+	"github.com/idem/idem/internal/testkit/testserver"
 	"github.com/idem/idem/lock"
 )
 

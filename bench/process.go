@@ -17,8 +17,6 @@ const roleVariable = "BENCH_ROLE"
 
 func playRole(role string) {
 	switch role {
-	case "idem-gateway":
-		serveIdem()
 	case "plain-proxy":
 		servePlainProxy()
 	case "fiber-proxy":

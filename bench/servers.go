@@ -3,7 +3,7 @@ package main
 import (
 	"context"
 
-	"github.com/idem/idem/internal/testserver"
+	"github.com/idem/idem/internal/testkit/testserver"
 )
 
 // running is the one server that is up, so that no other's housekeeping takes the cores.

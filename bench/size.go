@@ -11,7 +11,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/idem/idem/internal/testserver"
+	"github.com/idem/idem/internal/testkit/testserver"
 )
 
 // sizeRows give what a record takes, indexes included, beside the bytes of its key and response body.

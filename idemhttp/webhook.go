@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/idem/idem/internal/httpcore"
-	"github.com/idem/idem/internal/webhook"
+	"github.com/idem/idem/internal/verify/webhook"
 )
 
 // Webhook describes the deliveries to one route. It needs one way to verify them:

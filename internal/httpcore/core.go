@@ -20,9 +20,9 @@ import (
 	"github.com/idem/idem/internal/budget"
 	"github.com/idem/idem/internal/cached"
 	"github.com/idem/idem/internal/fingerprint"
-	"github.com/idem/idem/internal/jwtauth"
-	"github.com/idem/idem/internal/mac"
-	"github.com/idem/idem/internal/webhook"
+	"github.com/idem/idem/internal/verify"
+	"github.com/idem/idem/internal/verify/jwtauth"
+	"github.com/idem/idem/internal/verify/webhook"
 	"github.com/idem/idem/lock"
 )
 
@@ -84,7 +84,7 @@ type Shared struct {
 	diskWriters chan struct{} // has an element for each write to disk that is under way
 	troubles    budget.Log
 	spoolDir    string
-	tokenKey    cached.Value[*mac.Key]
+	tokenKey    cached.Value[*verify.MAC]
 	warnUnseen  sync.Once
 	keySets     sync.Map // from URL to *jwtauth.KeySet
 }

@@ -7,9 +7,9 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/fingerprint"
-	"github.com/idem/idem/internal/jwtauth"
 	"github.com/idem/idem/internal/settle"
-	"github.com/idem/idem/internal/webhook"
+	"github.com/idem/idem/internal/verify/jwtauth"
+	"github.com/idem/idem/internal/verify/webhook"
 )
 
 // Action is what an adapter does with a request.

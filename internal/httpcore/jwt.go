@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/jwtauth"
+	"github.com/idem/idem/internal/verify/jwtauth"
 )
 
 // JWT is that of package idemhttp, which documents it.

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/idem/idem/internal/fingerprint"
-	"github.com/idem/idem/internal/jwtauth"
-	"github.com/idem/idem/internal/xmlpath"
+	"github.com/idem/idem/internal/fingerprint/xmlpath"
+	"github.com/idem/idem/internal/verify/jwtauth"
 )
 
 // Source names a place in a request that a value is taken from.

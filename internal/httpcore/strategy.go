@@ -9,7 +9,7 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/fingerprint"
-	"github.com/idem/idem/internal/webhook"
+	"github.com/idem/idem/internal/verify/webhook"
 )
 
 // Strategy says what makes two requests the same. Its text is part of each record's id.

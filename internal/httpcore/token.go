@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/mac"
+	"github.com/idem/idem/internal/verify"
 	"github.com/idem/idem/internal/wire"
 )
 
@@ -41,7 +41,7 @@ const TokenField = "idempotent_token"
 var tokenField = Source{kind: "form", name: TokenField}
 
 // loadTokenKey makes the secret an operation like any other, whose result every instance replays.
-func (s *Shared) loadTokenKey() (*mac.Key, error) {
+func (s *Shared) loadTokenKey() (*verify.MAC, error) {
 	request := idem.Request{Strategy: "token-secret", Key: "1", Policy: idem.Policy{
 		Lease: 5 * time.Second, Timeout: 5 * time.Second, Wait: time.Second, Retention: idem.Forever, KeepUnknown: time.Minute, OnFailure: idem.Rerun,
 	}}
@@ -56,7 +56,7 @@ func (s *Shared) loadTokenKey() (*mac.Key, error) {
 	if err != nil {
 		return nil, err
 	}
-	return mac.New(record.Result), nil
+	return verify.NewMAC(record.Result), nil
 }
 
 type tokenTag [tokenTagSize]byte
@@ -88,7 +88,7 @@ func (x *Exchange) appendTags(token []byte) []byte {
 // sign covers the caller, so a token is good for nobody else. Beyond the listed credentials it covers only the
 // headers that the token has tags for, because a script often posts a form with headers that the page's GET lacked.
 // The tags are signed too, so nobody can cut them off.
-func (x *Exchange) sign(key *mac.Key, token []byte) (signature [tokenHeadSize - tokenSignedEnd]byte) {
+func (x *Exchange) sign(key *verify.MAC, token []byte) (signature [tokenHeadSize - tokenSignedEnd]byte) {
 	state := key.Start()
 	// The listed credentials go in behind their length, so they are first put together in front of the message.
 	text := x.appendListed(state.Scratch)
@@ -185,7 +185,7 @@ func decodeToken(dst []byte, text string) ([]byte, bool) {
 
 // checkSignature reads the secret again before it refuses: a store that has lost its data has a new one.
 func (x *Exchange) checkSignature(token []byte) error {
-	matches := func(key *mac.Key) bool {
+	matches := func(key *verify.MAC) bool {
 		signature := x.sign(key, token)
 		return subtle.ConstantTimeCompare(signature[:], token[tokenSignedEnd:tokenHeadSize]) == 1
 	}

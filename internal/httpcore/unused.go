@@ -7,7 +7,7 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/idem/idem/internal/webhook"
+	"github.com/idem/idem/internal/verify/webhook"
 )
 
 // Use says when an option has no effect. Setting it is then an error, since it promises what does not happen.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/fingerprint"
-	"github.com/idem/idem/internal/webhook"
+	"github.com/idem/idem/internal/verify/webhook"
 )
 
 // WebhookOptions are idemhttp.Webhook, which documents them.

@@ -16,7 +16,7 @@ import (
 
 	"github.com/idem/idem/internal/lockqueue"
 	"github.com/idem/idem/internal/testkit"
-	"github.com/idem/idem/internal/testserver"
+	"github.com/idem/idem/internal/testkit/testserver"
 	"github.com/idem/idem/lock"
 	"github.com/idem/idem/store/redisstore"
 )

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"sync"
 	"testing"
 )
 
@@ -29,3 +30,28 @@ func Build(t *testing.T, dir string) string {
 	}
 	return program
 }
+
+// Command is the idem command, for the tests of one package. It is built when the first of them needs it.
+type Command struct {
+	once sync.Once
+	dir  string
+}
+
+// Path returns where the built command is.
+func (c *Command) Path() string {
+	c.once.Do(func() {
+		c.dir = Must(os.MkdirTemp("", "idem-bin-"))
+		Check(Compile(context.Background(), ".", c.dir, "github.com/idem/idem/cmd/idem"))
+	})
+	return filepath.Join(c.dir, "idem")
+}
+
+// New prepares a run of the command. It gets none of the test's variables, and keeps its state out of the home directory.
+func (c *Command) New(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, c.Path(), args...)
+	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "XDG_STATE_HOME=" + filepath.Join(c.dir, "state")}
+	return cmd
+}
+
+// Remove deletes the built command. TestMain calls it after the tests.
+func (c *Command) Remove() { Check(os.RemoveAll(c.dir)) }

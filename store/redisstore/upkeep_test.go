@@ -9,7 +9,7 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/testkit"
-	"github.com/idem/idem/internal/testserver"
+	"github.com/idem/idem/internal/testkit/testserver"
 )
 
 func TestPruningSparesAnEntryThatIsAheadOfItsClaim(t *testing.T) {

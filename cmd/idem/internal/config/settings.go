@@ -12,7 +12,7 @@ import (
 	"github.com/idem/idem/idemhttp"
 	"github.com/idem/idem/internal/httpcore"
 	"github.com/idem/idem/internal/storeurl"
-	"github.com/idem/idem/internal/webhook"
+	"github.com/idem/idem/internal/verify/webhook"
 	"github.com/idem/idem/store/cryptstore"
 )
 

@@ -20,7 +20,7 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemhttp"
-	"github.com/idem/idem/internal/pubkey"
+	"github.com/idem/idem/internal/verify"
 )
 
 func parseText(text string) (string, error) { return text, nil }
@@ -57,14 +57,14 @@ func parseSecret(text string) (string, error) {
 
 // parsePublicKey takes a key, or the name of its file. It does not repeat a name that may be a misplaced secret.
 func parsePublicKey(text string) (string, error) {
-	if !pubkey.IsKey(text) {
+	if !verify.IsPublicKey(text) {
 		content, err := os.ReadFile(text)
 		if err != nil {
 			return "", fmt.Errorf("this is not a public key, and cannot be read as the file of one: %w", errors.Unwrap(err))
 		}
 		text = string(content)
 	}
-	_, err := pubkey.Parse(text)
+	_, err := verify.ParsePublicKey(text)
 	return text, err
 }
 

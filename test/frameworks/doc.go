@@ -1,0 +1,2 @@
+// Package frameworks runs package guardtest in each web framework, and tests what is particular to each.
+package frameworks
