@@ -75,19 +75,26 @@ func (a *arrival) inherit(from *inheritance, rerun bool) error {
 		return err
 	}
 	from.fields = metaFields{origin: stored.fields.origin, firstLogPage: stored.fields.firstLogPage}
-	if a.req.stepOf == nil { // a step shares the log of the work around it
+	mayHaveSteps := stored.fields.format1Caller // format 1 has no step log
+	if a.req.stepOf == nil {                    // a step shares the log of the work around it
 		from.log = newStepLog(a.engine, a.id, from.fields.origin, a.policy)
 		from.fields.firstLogPage, err = from.log.takeOver(a.ctx, from.fields.firstLogPage)
 		if err != nil {
 			return a.engine.storeFailed(err)
 		}
 		from.stepped = len(from.log.finishedSteps()) > 0
+		mayHaveSteps = mayHaveSteps || from.log.hasPages()
 	}
 	// Only a released record gets here without having matched the request.
-	switch mismatch := stored.match(a.req, a.id); {
+	mismatch := stored.match(a.req, a.id)
+	sameFingerprint := bytes.Equal(stored.fingerprint, a.req.Fingerprint[:])
+	switch {
 	case mismatch != nil && from.stepped: // the finished steps still hold the key for their own request
 		return mismatch
-	case mismatch != nil && bytes.Equal(stored.fingerprint, a.req.Fingerprint[:]):
+	case mismatch != nil && sameFingerprint && mayHaveSteps:
+		// This may be a stranger, who must not get the steps' results, or a refreshed token, which must not repeat the steps.
+		return mismatch
+	case mismatch != nil && sameFingerprint:
 		// This request's steps would get the ids of another caller's steps, so it starts an operation of its own.
 		*from = inheritance{standing: released, attempt: 1}
 	case rerun:

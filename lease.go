@@ -53,7 +53,7 @@ func (r *leasedRun) endingFor(how settlement, result []byte) ending {
 	case how == leaveUnknown, r.replaced == inDoubt: // an earlier attempt stays in doubt whatever this one did
 	case how == allowResume, r.replaced == resumable:
 		end.reopen = reopenedToResume
-	case r.replaced == released:
+	case r.replaced == released, fact(r.stepFacts.Load())&stepInDoubt != 0: // a step that failed must keep its ChildKey
 		end.reopen = reopenedAsFree
 	case r.claimMayArrive:
 		end.State, end.Keep = Absent, tombstoneTime

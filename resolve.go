@@ -21,10 +21,15 @@ func (e *Engine) Resolve(ctx context.Context, seen Record, result []byte, retent
 	// may still bring a late result, and must then learn that its result is not the stored one.
 	ownerGaveUp := seen.State == Unknown && seen.LeaseUntil.After(seen.ReadAt)
 	if !ownerGaveUp {
+		// The record gets a new owner. If the rewriting is cut short, only the origin in its Meta still leads to its steps.
+		_, stored, err := seen.describe()
+		if err != nil {
+			return err
+		}
 		if err := e.endLease(ctx, &seen); err != nil {
 			return err
 		}
-		return e.rewrite(ctx, &seen, seen.Meta, done)
+		return e.rewrite(ctx, &seen, stored.encode(), done)
 	}
 	if err := e.finish(ctx, done); err != nil {
 		return err

@@ -20,6 +20,8 @@ type Run struct {
 	fingerprint [sha256.Size]byte
 	attempt     int32
 	slot        int32 // its place in the engine's runSet
+	// hasCredentials says that the request has credentials or a variant, which a repeat must match besides the fingerprint.
+	hasCredentials bool
 
 	settled   atomic.Bool
 	settledBy *rule // the row of the settlement table that has applied
@@ -50,6 +52,7 @@ type holder interface {
 func (r *Run) start(a *arrival, holder holder, owner Owner, sent time.Duration) {
 	r.engine, r.holder, r.receipt, r.policy = a.engine, holder, Receipt{a.id, owner}, a.policy
 	r.op, r.key, r.fingerprint, r.stepOf = a.req.Op, a.req.Key, a.req.Fingerprint, a.req.stepOf
+	r.hasCredentials = len(a.req.Credentials)+len(a.req.Variant) > 0
 	r.ctx.run, r.ctx.deadline = r, sent+a.policy.Timeout
 	a.engine.inFlight.Add(1)
 	a.engine.runs.add(r)

@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"sync"
 	"time"
+
+	"github.com/idem/idem/internal/deadline"
 )
 
 const strategyStep = "step"
@@ -74,6 +76,10 @@ func StepOn[T any](ctx context.Context, engine *Engine, name string, work func(c
 		parent.noteStep(id, stepped)
 		return decodeResult[T](result)
 	}
+	if err := parent.announceSteps(ctx, log); err != nil {
+		parent.noteStep(ID{}, stepped) // as for any step that is refused
+		return value, err
+	}
 
 	// A step that joins an open transaction is not final before that transaction commits, so it cannot be listed as finished.
 	final := engine.ledger == nil || !engine.ledger.Joins(ctx)
@@ -102,6 +108,18 @@ func StepOn[T any](ctx context.Context, engine *Engine, name string, work func(c
 		parent.noteStep(ID{}, stepInDoubt)
 	}
 	return value, err
+}
+
+// announceSteps records that the operation has steps, before the first of them runs. After a release, that keeps
+// the same request from repeating the steps under other credentials. Work without credentials is spared the write.
+func (r *Run) announceSteps(ctx context.Context, log *stepLog) error {
+	if !r.hasCredentials || r.inTransaction() {
+		return nil
+	}
+	if _, err := r.engine.calls.Retry(ctx, deadline.FewTries, isDefinite, log.announce); err != nil {
+		return r.engine.storeFailed(err)
+	}
+	return nil
 }
 
 // describeStep completes the request for a step of this Run, and returns the id of the step's record.
@@ -187,7 +205,7 @@ func (r *Run) undoSteps() {
 }
 
 // saveSteps writes the step log before the record is left in the given state. An operation
-// that is over needs no log, so work that ends well and quickly never writes one.
+// that is over needs no log, so work that ends well and quickly never lists its steps.
 func (r *Run) saveSteps(ctx context.Context, state State) error {
 	steps := r.steps.Load()
 	switch {

@@ -177,14 +177,40 @@ func (l *stepLog) flushInBackground() {
 	}
 }
 
-// flush writes the entries that have not been written yet.
-func (l *stepLog) flush(ctx context.Context) error {
+// lockWriting waits until nobody else writes pages. The caller must then call unlockWriting.
+func (l *stepLog) lockWriting(ctx context.Context) error {
 	select {
 	case l.writing <- struct{}{}:
-		defer func() { <-l.writing }()
+		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
+}
+
+func (l *stepLog) unlockWriting() { <-l.writing }
+
+// hasPages reports whether a page has been written. The caller holds the writing lock, or has not shared the log yet.
+func (l *stepLog) hasPages() bool { return l.nextPage > 0 }
+
+// announce writes an empty page unless the log has one. Later attempts then
+// know that the operation has steps, even if its process dies before it lists any.
+func (l *stepLog) announce(ctx context.Context) error {
+	if err := l.lockWriting(ctx); err != nil {
+		return err
+	}
+	defer l.unlockWriting()
+	if l.hasPages() {
+		return nil
+	}
+	return l.writePage(ctx, nil)
+}
+
+// flush writes the entries that have not been written yet.
+func (l *stepLog) flush(ctx context.Context) error {
+	if err := l.lockWriting(ctx); err != nil {
+		return err
+	}
+	defer l.unlockWriting()
 	for {
 		page, count := l.nextUnwrittenPage()
 		if count == 0 {
