@@ -35,7 +35,7 @@ func TestOptionWithoutEffectIsRefusedUnlessInherited(t *testing.T) {
 	hook := idemhttp.Webhook{Sender: idemhttp.GitHub, Secrets: []string{"s"}}
 	for name, options := range map[string]idemhttp.Options{
 		"Required":           {Strategy: idemhttp.StrategyToken, Required: true},
-		"KeyHeader":          {Strategy: idemhttp.StrategyResource, ID: []string{"json:id"}, KeyHeader: "X-Key"},
+		"KeyHeader":          {Strategy: idemhttp.StrategyResource, ID: []string{"json:id"}, KeyHeader: "X-Request-Id"},
 		"Ignore":             {Strategy: idemhttp.StrategyWebhook, Webhook: hook, Ignore: []string{"json:a"}},
 		"Policy.KeepUnknown": {Strategy: idemhttp.StrategyDigest, ScopeFrom: []string{"header:A"}, Policy: idem.Policy{KeepUnknown: time.Hour}},
 		"StoreCookies":       {RejectDuplicates: true, StoreCookies: true},

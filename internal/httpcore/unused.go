@@ -7,6 +7,7 @@ import (
 	"reflect"
 	"strings"
 
+	"github.com/idem/idem/caller"
 	"github.com/idem/idem/internal/verify/webhook"
 )
 
@@ -23,7 +24,7 @@ type Use struct {
 func Uses() []Use {
 	return []Use{
 		{"Required", "required", whyNoKey},
-		{"KeyHeader", "key_header", whyNoKey},
+		{"KeyHeader", "key_header", whyNoKeyHeader},
 		{"Ignore", "ignore", whyNoComparison},
 		{"CompareBytes", "fingerprint", whyNoComparison},
 		{"Labels", "labels", WhyNoRecord},
@@ -86,6 +87,11 @@ func whyNoWork(o *Options) string {
 
 func whyNoKey(o *Options) string {
 	return because(cmp.Or(o.Strategy, Key) != Key, "the strategy is "+string(o.Strategy)+", and only the strategy key reads a key")
+}
+
+// whyNoKeyHeader allows a name such as X-Client-Token under any strategy, since it keeps that header from counting as a credential.
+func whyNoKeyHeader(o *Options) string {
+	return because(o.Strategy == Webhook || caller.RoleOf(o.KeyHeader) == caller.Unrelated, whyNoKey(o))
 }
 
 func whyNoComparison(o *Options) string {

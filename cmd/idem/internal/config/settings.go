@@ -122,7 +122,7 @@ var settings = []Setting{
 		route: one(oneOf[idemhttp.Strategy](httpcore.Strategies()), func(r *Route) *idemhttp.Strategy { return &r.Guard.Strategy })},
 	{Name: "key_header", Type: "name", Usage: "the header that carries the key (default Idempotency-Key)",
 		route: one(parseText, func(r *Route) *string { return &r.Guard.KeyHeader })},
-	{Name: "credentials", Type: listType, Usage: "sources that a repeat must share with the first request (default the usual ones)",
+	{Name: "credentials", Type: listType, Usage: "further sources that a repeat must share with the first request; naming a cookie leaves the other cookies out",
 		route: notEmpty(many(parseText, func(r *Route) *[]string { return &r.Guard.Credentials }))},
 	{Name: "labels", Type: listType, Usage: "sources to keep in the record, such as json:order_id",
 		route: many(parseText, func(r *Route) *[]string { return &r.Guard.Labels })},

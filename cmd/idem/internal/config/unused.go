@@ -16,7 +16,8 @@ const OwnPrefix = "/_idem/"
 
 // checkMatchIsUsed refuses a route whose requests never reach a guard.
 func checkMatchIsUsed(route *Route, given map[string]origin) error {
-	if strings.HasPrefix(route.Match[strings.Index(route.Match, "/"):], OwnPrefix) {
+	_, path, _ := strings.Cut(route.Match, "/")
+	if strings.HasPrefix("/"+path, OwnPrefix) {
 		return given["match"].errorf("this route has no effect, since the gateway answers paths under %s itself", OwnPrefix)
 	}
 	method := httpcore.MethodOf(route.Match)
@@ -83,7 +84,7 @@ func (r *Route) whyUnused(setting string) string {
 			return noRecord
 		case setting == "scope_trusted" && !guard.ScopeTrusted:
 			return alwaysTrusted
-		case setting == "credentials" && !r.concealsWithCredentials():
+		case setting == "credentials" && !r.concealsWithCredentials() && !r.replaysCookies():
 			return "a trusted scope replaces the check of credentials"
 		}
 	case "jwks_url", "jwt_public_key", "jwt_secret", "jwt_issuer", "jwt_audience", "jwt_from":
@@ -92,6 +93,11 @@ func (r *Route) whyUnused(setting string) string {
 		}
 	}
 	return ""
+}
+
+// replaysCookies reports whether a replay can have cookies. The credentials then say which cookies tell one browser from another.
+func (r *Route) replaysCookies() bool {
+	return r.Guard.StoreCookies || r.strategy() == idemhttp.StrategyToken
 }
 
 // concealsWithCredentials reports whether a credential is also another source, whose value is then stored as a hash.
@@ -120,7 +126,7 @@ func parsed(lists ...[]string) []httpcore.Source {
 func (r *Route) forCore() *httpcore.Options {
 	guard := &r.Guard
 	return &httpcore.Options{
-		Strategy: httpcore.Strategy(r.strategy()), ScopeFrom: guard.ScopeFrom, ScopeTrusted: guard.ScopeTrusted,
+		Strategy: httpcore.Strategy(r.strategy()), KeyHeader: guard.KeyHeader, ScopeFrom: guard.ScopeFrom, ScopeTrusted: guard.ScopeTrusted,
 		RejectDuplicates: guard.RejectDuplicates, ReplayDuplicates: guard.ReplayDuplicates, InProgressStatus: guard.InProgressStatus,
 		Lock:    httpcore.Lock{From: guard.Lock.From},
 		Webhook: httpcore.WebhookOptions{Sender: string(guard.Webhook.Sender), VerifyUpstream: guard.Webhook.VerifyUpstream},
