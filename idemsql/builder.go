@@ -10,7 +10,8 @@ import (
 	"github.com/idem/idem/idemsql/sqldriver"
 )
 
-// builder writes a statement about one row. What comes from the user goes through name or value, never text.
+// builder writes a statement about one row. Whatever comes from the user must go through the method name, which
+// quotes it, or value, which binds it. The method text is only for idem's own SQL.
 type builder struct {
 	row  *rowRef
 	sql  []byte
@@ -47,7 +48,8 @@ func (b *builder) name(name string) *builder {
 }
 
 func (b *builder) value(value any) *builder {
-	if b.args = append(b.args, value); b.row.dialect.family != PostgreSQL {
+	b.args = append(b.args, value)
+	if b.row.dialect.family != PostgreSQL {
 		return b.text("?")
 	}
 	b.sql = strconv.AppendInt(append(b.sql, '$'), int64(len(b.args)), 10)
@@ -77,7 +79,8 @@ func (b *builder) where() *builder {
 	return b.text(" WHERE ").list(b.row.columns, " AND ", func(name string) { b.name(name).text(" = ").value(b.row.keyValue(name)) })
 }
 
-// keyValue gives MySQL a number as text: it would compare a column of text as numbers, where "7" and "007" are both 7.
+// keyValue returns the value to bind for a column of the key. MySQL gets a number as text. Given a number,
+// it would compare a text column as numbers, and the key 7 would match both "7" and "007".
 func (r *rowRef) keyValue(column string) any {
 	if r.dialect.family == MySQL {
 		switch value := plain(r.key[column]).(type) {

@@ -1,9 +1,9 @@
-// Package idemsql runs database work exactly once, by keeping its record in the
-// same transaction: through any crash, both commit or neither does. It also has
-// the classic guards for your own tables; see [Table].
+// Package idemsql runs database work exactly once. It keeps the work's record in the work's own transaction,
+// so that through any crash both commit or neither does. Start with [New] and [Do]. The package also has the
+// classic guards for your own tables, such as versions and state machines: see [Table].
 //
-// It works on SQLite, PostgreSQL, MySQL and MariaDB, through database/sql, and
-// through pgx and GORM by its sub-packages.
+// It works on SQLite, PostgreSQL, MySQL and MariaDB through database/sql. The packages idempgx and idemgorm
+// connect it to pgx and GORM, and package [sqldriver] to any other library.
 package idemsql
 
 import (
@@ -28,7 +28,7 @@ type Options struct {
 	// Engine configures [DB.Engine]. Here the default retention is 30 days, and the
 	// default failure policy is [idem.Rerun]: an error rolls back, and frees the key.
 	Engine idem.Options
-	// Isolation is that of the transactions which the DB opens. Default: the database's.
+	// Isolation is the isolation level of the transactions that the DB opens. Default: the database's.
 	Isolation sql.IsolationLevel
 }
 
@@ -39,17 +39,20 @@ type DB[Tx any] struct {
 	isolation sql.IsolationLevel
 	engine    *idem.Engine
 
-	autocommits bool            // MySQL, unless its connections are set not to
-	writer      chan struct{}   // SQLite's one, for which a queue is fairer than its polling
-	progress    atomic.Int64    // counts the transactions that have begun
-	ending      deadline.Shared // of commits and rollbacks
-	catalogs    sync.Map        // from a table's name to its *catalog
+	// autocommits is true on MySQL, unless the pool's connections have autocommit off.
+	autocommits bool
+	// writer is held by the one transaction that SQLite lets write. Waiting here is fairer than SQLite's
+	// own polling. It is nil on the other databases.
+	writer   chan struct{}
+	progress atomic.Int64    // counts the transactions that have begun
+	ending   deadline.Shared // the time limit of commits and rollbacks
+	catalogs sync.Map        // from a table's name to its *catalog
 
 	stopSweeper func()
 }
 
-// New keeps records through the caller's pool, which it never closes. It finds out which
-// database that is, creates its tables if they are missing, and refuses those of a newer release.
+// New returns a DB on the caller's pool, which it never closes. It finds out which database the pool
+// reaches, and creates idem's tables there if they are missing. It fails if they are from a newer release.
 func New(ctx context.Context, pool *sql.DB, options Options) (*DB[*sql.Tx], error) {
 	return NewOnDriver(ctx, sqldriver.NewStandard(pool, func(tx *sql.Tx) *sql.Tx { return tx }, func(tx *sql.Tx) (sqldriver.Transaction, error) {
 		if tx == nil {
@@ -65,10 +68,11 @@ func NewOnDriver[Tx any](ctx context.Context, driver sqldriver.Driver[Tx], optio
 	db.ending.Limit = callTime
 	policy := &options.Engine.Policy
 	policy.Retention, policy.OnFailure = cmp.Or(policy.Retention, 30*24*time.Hour), cmp.Or(policy.OnFailure, idem.Rerun)
-	if db.engine, err = idem.NewOnLedger(ledger[Tx]{db}, options.Engine); err != nil {
+	db.engine, err = idem.NewOnLedger(ledger[Tx]{db}, options.Engine)
+	if err != nil {
 		return nil, err
 	}
-	// Instances that start together meet in the tables, and on SQLite already in opening the file.
+	// Instances that start together can conflict over the tables, and on SQLite even over opening the file.
 	err = db.prepare(ctx)
 	for redo := (idem.Redo{}); IsConflict(err) && redo.Again(ctx, &idem.Conflict{Err: err, Attempts: conflictAttempts}); {
 		err = db.prepare(ctx)
@@ -83,8 +87,10 @@ func NewOnDriver[Tx any](ctx context.Context, driver sqldriver.Driver[Tx], optio
 	return db, nil
 }
 
+// prepare finds out the dialect and the settings of the database, and migrates the tables.
 func (db *DB[Tx]) prepare(ctx context.Context) (err error) {
-	if db.dialect, err = detect(ctx, db.driver); err != nil {
+	db.dialect, err = detect(ctx, db.driver)
+	if err != nil {
 		return err
 	}
 	switch db.dialect.family {
@@ -93,7 +99,9 @@ func (db *DB[Tx]) prepare(ctx context.Context) (err error) {
 	case MySQL:
 		var autocommit int64
 		var syncing sqlkit.MySQLSyncing
-		if _, err := db.driver.QueryRow(ctx, sqldriver.Statement{SQL: "SELECT " + sqlkit.MySQLSyncingColumns + ", @@autocommit + 0"}, append(syncing.Fields(), &autocommit)...); err != nil {
+		settings := sqldriver.Statement{SQL: "SELECT " + sqlkit.MySQLSyncingColumns + ", @@autocommit + 0"}
+		_, err := db.driver.QueryRow(ctx, settings, append(syncing.Fields(), &autocommit)...)
+		if err != nil {
 			return err
 		}
 		syncing.Warn(db.engine.Logger())
@@ -102,11 +110,12 @@ func (db *DB[Tx]) prepare(ctx context.Context) (err error) {
 	return db.migrate(ctx)
 }
 
-// Engine returns an engine that runs each operation in a transaction of this database, with its record.
-// Give it to a guard, such as idemhttp's, and the guarded work finds the transaction through [DB.Transact].
+// Engine returns an engine that runs each operation in a transaction of this database, and keeps its record there.
+// Give the engine to a guard, such as that of package idemhttp. The guarded work reaches the transaction through [DB.Transact].
 func (db *DB[Tx]) Engine() *idem.Engine { return db.engine }
 
-// Shutdown is that of [idem.Engine]. Close the pool afterwards, once no work on another engine has steps left.
+// Shutdown stops deleting expired records, refuses new operations, and waits for the running ones until ctx ends.
+// Steps of work that runs on another engine are still accepted, so close the pool only once that engine has shut down too.
 func (db *DB[Tx]) Shutdown(ctx context.Context) error {
 	db.stopSweeper()
 	return db.engine.Shutdown(ctx)
@@ -115,26 +124,38 @@ func (db *DB[Tx]) Shutdown(ctx context.Context) error {
 // callTime bounds each of idem's own exchanges with the database.
 const callTime = 4 * time.Second
 
-// begin opens a transaction. It waits for a connection as long as other transactions are getting
-// theirs, up to limit: a queue is no outage. firstTime is for the statement that goes with BEGIN.
+// begin opens a transaction, and runs its first statement within firstTime. A scope that it returns must be
+// ended, even if there is an error too. limit bounds the wait for a connection.
 func (db *DB[Tx]) begin(ctx context.Context, first sqldriver.Statement, firstTime, limit time.Duration) (s *scope[Tx], changed int64, err error) {
-	start := time.Now()
 	options := sqldriver.Begin{Isolation: db.isolation, First: first, Within: firstTime, Claims: first.SQL == db.dialect.claimSQL, NoAutocommit: db.autocommits}
-	var conn sqldriver.Conn[Tx]
-	for conn == nil {
-		seen := db.progress.Load()
-		if conn, err = db.connect(ctx, options); err != nil && (!errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil || db.progress.Load() == seen || time.Since(start) > limit) {
-			return nil, 0, fmt.Errorf("get a connection: %w", err)
-		}
+	conn, err := db.awaitConnection(ctx, options, limit)
+	if err != nil {
+		return nil, 0, fmt.Errorf("get a connection: %w", err)
 	}
 	s = &scope[Tx]{db: db, conn: conn, querier: conn, leased: idem.Leased(ctx)}
 	s.root, s.hiddenAttempts = s, db.dialect.hiddenAttempts(first)
-	if s.tx, changed, err = conn.Begin(ctx); err == nil {
+	s.tx, changed, err = conn.Begin(ctx)
+	if err == nil {
 		db.progress.Add(1)
 	}
 	return s, changed, err
 }
 
+// awaitConnection waits longer than callTime, up to limit, as long as other transactions are
+// getting their connections. That shows that the pool is only busy, and the database is not down.
+func (db *DB[Tx]) awaitConnection(ctx context.Context, options sqldriver.Begin, limit time.Duration) (sqldriver.Conn[Tx], error) {
+	start := time.Now()
+	for {
+		begun := db.progress.Load()
+		conn, err := db.connect(ctx, options)
+		onlyBusy := errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil && db.progress.Load() != begun
+		if !onlyBusy || time.Since(start) > limit {
+			return conn, err
+		}
+	}
+}
+
+// connect takes a connection within callTime. On SQLite it first takes the right to write.
 func (db *DB[Tx]) connect(ctx context.Context, options sqldriver.Begin) (sqldriver.Conn[Tx], error) {
 	ctx, cancel := context.WithTimeout(ctx, callTime)
 	defer cancel()
@@ -147,13 +168,13 @@ func (db *DB[Tx]) connect(ctx context.Context, options sqldriver.Begin) (sqldriv
 	}
 	conn, err := db.driver.Connect(ctx, options)
 	if err != nil {
-		db.leave()
+		db.releaseWriter()
 		return nil, cmp.Or(ctx.Err(), err)
 	}
 	return conn, nil
 }
 
-func (db *DB[Tx]) leave() {
+func (db *DB[Tx]) releaseWriter() {
 	if db.writer != nil {
 		<-db.writer
 	}

@@ -23,18 +23,19 @@ const (
 	MySQL      Family = "mysql" // and MariaDB
 )
 
-// dialect is what differs between the families.
+// dialect is the SQL of this package that differs between the families.
 type dialect struct {
 	family  Family
 	kit     sqlkit.Dialect
 	mariaDB bool
 	quote   string
 	now     string
-	// blob is the placeholder for a value from bytes.
+	// blob is the placeholder for a value that the method bytes has prepared.
 	blob string
-	// latest makes a SELECT see what is committed, and not the transaction's snapshot, where it can.
+	// latest ends a SELECT that must see the latest committed rows, and not the transaction's snapshot. Only MySQL needs it.
 	latest string
-	// open goes with the BEGIN, and stillOpen with the COMMIT, of a transaction that has no record.
+	// open is sent after the BEGIN of a transaction that has no record, and stillOpen before its COMMIT.
+	// stillOpen fails if the database has silently ended the transaction in between.
 	open, stillOpen sqldriver.Statement
 
 	claimSQL, completeSQL string
@@ -48,7 +49,8 @@ func newDialect(family Family) *dialect {
 	switch family {
 	case PostgreSQL:
 		d.quote = `"`
-		// The lock tells of a rival at once, where the insert would hold a connection until that has ended.
+		// If another transaction has claimed the id, the advisory lock says so at once.
+		// The insert alone would wait for that transaction, and hold a connection meanwhile.
 		d.claimSQL = insert + `SELECT $1::bytea, $2::bytea, $3::bytea, now, now + $4::bigint, now + $4::bigint FROM (SELECT ` + d.now +
 			` AS now) AS clock WHERE pg_try_advisory_xact_lock($5::bigint) ON CONFLICT DO NOTHING`
 	case MySQL:
@@ -57,15 +59,16 @@ func newDialect(family Family) *dialect {
 		d.open.SQL, d.stillOpen.SQL = "SAVEPOINT idem_0", "RELEASE SAVEPOINT idem_0"
 	case SQLite:
 		d.claimSQL = insert + `SELECT ?, ?, ?, now, now + keep, now + keep FROM (SELECT ` + d.now + ` AS now, ? AS keep) WHERE true ON CONFLICT DO NOTHING`
-		// A transaction that reads before it writes can fail at once, however long it would wait.
+		// This takes the write lock. A transaction that reads first can fail at once at its first write, whatever its busy timeout.
 		d.open.SQL = "DELETE FROM idem_sql_schema WHERE false"
 	}
 	d.completeSQL = d.bind(`UPDATE idem_calls SET result = `+d.blob+`, expires_at = `+d.now+` + ? WHERE id = `+d.blob+` AND owner = `+d.blob, nil, nil, nil, nil).SQL
 	return d
 }
 
-// hiddenAttempts bounds the runs of work that has lost its transaction and not said why: that may be a conflict,
-// or happen every time. One run is all where its writes may have committed, and no record would show that.
+// hiddenAttempts returns how often work may run if the database ends its transaction and the work does not return
+// the error. The cause may be a conflict, which another run overcomes, or something that happens every time.
+// The work runs only once where some of its writes may have been committed with no record to show it.
 func (d *dialect) hiddenAttempts(first sqldriver.Statement) int {
 	if d.family == SQLite || d.family == MySQL && first.SQL != d.claimSQL {
 		return 1
@@ -73,7 +76,7 @@ func (d *dialect) hiddenAttempts(first sqldriver.Statement) int {
 	return 5
 }
 
-// detect asks the server, since a driver may be wrapped or have any name.
+// detect asks the server what it is. The name of the driver would not tell, because a driver may be wrapped or renamed.
 func detect(ctx context.Context, pool sqldriver.Querier) (*dialect, error) {
 	var version string
 	_, err := pool.QueryRow(ctx, sqldriver.Statement{SQL: "SELECT version()"}, &version)
@@ -92,12 +95,13 @@ func detect(ctx context.Context, pool sqldriver.Querier) (*dialect, error) {
 	return d, nil
 }
 
-// bind takes SQL of idem's own, with a ? for each value.
+// bind makes a statement of idem's own SQL, which has a ? for each value.
 func (d *dialect) bind(sql string, args ...any) sqldriver.Statement {
 	return sqldriver.Statement{SQL: d.kit.Bind(sql, args...).SQL, Args: args}
 }
 
-// bytes keeps a value from MySQL's conversion between character sets, since its driver sends bytes as text.
+// bytes prepares a binary value. For MySQL it is encoded in base64, because the driver sends bytes as text,
+// which the server may convert to another character set.
 func (d *dialect) bytes(value []byte) []byte {
 	if d.family == MySQL {
 		return base64.StdEncoding.AppendEncode([]byte{}, value)

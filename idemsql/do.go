@@ -7,17 +7,17 @@ import (
 	"github.com/idem/idem"
 )
 
-// Do runs work exactly once for the call's key: its writes through tx and its result commit together.
-// A repeat gets that result, as from [idem.Do], after waiting for a rival that has not committed yet.
+// Do runs work exactly once for the call's key: its writes through tx and its result commit together. A repeat gets
+// that result, as it does from [idem.Do]. If the first call has not committed yet, the repeat waits for it.
 //
-// It joins the transaction that ctx has, from [DB.Join] or from work further out. Otherwise it opens one,
-// and runs work again after a deadlock, a serialization failure or a lost commit. So work should
-// do nothing but use tx, which it must not commit or roll back. An error undoes its writes.
+// Do joins the transaction that ctx has, from [DB.Join] or from outer work. Otherwise it opens one, and runs work
+// again after a deadlock, a serialization failure or a commit that was lost. So work should do nothing but use tx.
+// It must not commit tx or roll it back. If work returns an error, its writes are undone.
 func Do[Tx, T any](ctx context.Context, db *DB[Tx], call idem.Call, work func(context.Context, Tx) (T, error)) (T, error) {
 	if cmp.Or(call.Policy.OnFailure, db.engine.Policy().OnFailure) == idem.Rerun {
 		return idem.Do(ctx, db.engine, call, withTx(db, work))
 	}
-	// An error is to be committed, without the writes before it.
+	// Under Hold an error is stored, but the writes before it must be undone. So the work runs behind a savepoint.
 	return idem.Do(ctx, db.engine, call, func(ctx context.Context) (value T, err error) {
 		err = db.Transact(ctx, func(ctx context.Context, tx Tx) (err error) {
 			value, err = work(ctx, tx)

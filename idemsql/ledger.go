@@ -12,13 +12,13 @@ import (
 	"github.com/idem/idem/internal/sqlkit"
 )
 
-// ledger is the [idem.Ledger] in idem_calls.
+// ledger is the [idem.Ledger] that keeps its records in the table idem_calls.
 type ledger[Tx any] struct{ db *DB[Tx] }
 
 // conflictPause is the longest pause before a claim that has lost a conflict is tried again.
 const conflictPause = 10 * time.Millisecond
 
-// silenceCheckTime follows an insert of at most callTime-silenceCheckTime.
+// silenceCheckTime is the part of callTime that is kept for finding out why MySQL has not answered an insert.
 const silenceCheckTime = time.Second
 
 var (
@@ -65,6 +65,7 @@ func (l ledger[Tx]) resultOrRival(ctx context.Context, id idem.ID) (idem.Record,
 	return record, err
 }
 
+// refusalOf turns the error of a claim into what [idem.Ledger] returns.
 func refusalOf(ctx context.Context, err error) error {
 	_, refused := errors.AsType[*idem.Error](err)
 	switch {
@@ -92,7 +93,7 @@ func errCommittedEarly(cause error) *idem.Error {
 		Detail: "The work for this key went on after its transaction had ended, so only part of it may have taken effect. Tell the service's developer."}
 }
 
-// call is one claim, and once that has won, the [idem.Transaction].
+// call is one claim. Once the claim has won, the call is the [idem.Transaction] of the work.
 type call[Tx any] struct {
 	*scope[Tx]
 	claim     idem.Claim
@@ -100,12 +101,14 @@ type call[Tx any] struct {
 	waitUntil time.Time
 }
 
-// try sets c.scope if it wins. Otherwise it leaves nothing open.
+// try writes the claim, and sets c.scope if it wins. Otherwise it returns the record that it found, or an error,
+// and leaves no transaction open.
 func (c *call[Tx]) try(ctx context.Context, db *DB[Tx]) (record idem.Record, err error) {
 	insert, firstTime := db.dialect.claim(&c.claim, c.policy.Retention), callTime
 	joined := db.scopeOf(ctx) != nil
-	if db.dialect.family == MySQL { // whose insert waits for a rival
-		if firstTime = max(time.Until(c.waitUntil), time.Second); !joined {
+	if db.dialect.family == MySQL { // there the insert waits for another transaction that holds the record
+		firstTime = max(time.Until(c.waitUntil), time.Second)
+		if !joined {
 			firstTime = min(firstTime, callTime-silenceCheckTime)
 		}
 	}
@@ -114,7 +117,8 @@ func (c *call[Tx]) try(ctx context.Context, db *DB[Tx]) (record idem.Record, err
 		return record, err
 	}
 	defer func() {
-		if s.note(err); c.scope == nil {
+		s.note(err)
+		if c.scope == nil {
 			s.rollback()
 		}
 	}()
@@ -135,7 +139,8 @@ func (c *call[Tx]) try(ctx context.Context, db *DB[Tx]) (record idem.Record, err
 	// The engine reads a deferred result outside any transaction, where it would miss one that a joined transaction has written.
 	record, expired, err := db.readCall(ctx, s.querier, c.claim.ID, db.dialect.latest, !joined)
 	if expired {
-		if _, err = s.querier.Exec(ctx, db.dialect.deleteExpired(c.claim.ID)); err == nil {
+		_, err = s.querier.Exec(ctx, db.dialect.deleteExpired(c.claim.ID))
+		if err == nil {
 			inserted, err = s.querier.Exec(ctx, insert)
 		}
 	}
@@ -156,6 +161,7 @@ func (l ledger[Tx]) Get(ctx context.Context, id idem.ID) (idem.Record, error) {
 // smallResult selects a result unless it is large.
 var smallResult = `CASE WHEN length(result) <= ` + strconv.Itoa(idem.LargeResult) + ` THEN result END`
 
+// readCall reads a record. One that has expired is returned as absent, and expired says that its row is still there.
 func (db *DB[Tx]) readCall(ctx context.Context, q sqldriver.Querier, id idem.ID, locking string, defersLarge bool) (record idem.Record, expired bool, err error) {
 	var owner []byte
 	var claimed, expires, now, size int64
@@ -180,9 +186,10 @@ func (db *DB[Tx]) readCall(ctx context.Context, q sqldriver.Querier, id idem.ID,
 	return record, false, nil
 }
 
-// lostCommitAttempts lets the next claim find out whether a commit with no reply took effect.
+// lostCommitAttempts bounds the attempts after a commit that got no reply. The next claim finds out whether that commit took effect.
 const lostCommitAttempts = 3
 
+// Commit implements [idem.Transaction].
 func (c *call[Tx]) Commit(result []byte) error {
 	defer c.watch.End()
 	result = append([]byte{}, result...) // an empty result must not become NULL
@@ -212,7 +219,8 @@ func (c *call[Tx]) Commit(result []byte) error {
 	return errUnavailable(&idem.Conflict{Err: err, Attempts: lostCommitAttempts})
 }
 
-// markUnknown commits the claim without a result, for work whose later statements SQLite has committed one by one.
+// markUnknown stores the claim without a result, so that retries get outcome-unknown. It is for work that went on
+// after SQLite had ended its transaction, and whose later statements were therefore committed one by one.
 func (c *call[Tx]) markUnknown() {
 	if c.parent == nil {
 		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
@@ -221,6 +229,7 @@ func (c *call[Tx]) markUnknown() {
 	}
 }
 
+// Rollback implements [idem.Transaction].
 func (c *call[Tx]) Rollback() error {
 	defer c.watch.End()
 	c.rollback()

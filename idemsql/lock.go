@@ -19,12 +19,13 @@ type Row struct {
 	Into Into
 }
 
-// Lock holds the rows until the transaction ends, and reads them as they are then. It takes them in an
-// order that is the same for all callers, so two calls on one table cannot deadlock.
+// Lock locks the rows until the transaction ends, and reads each of them once it is locked. It takes the rows in an
+// order that is the same for all callers, so two calls on one table cannot deadlock. A missing row gives [ErrNotFound].
 //
-// wait is for all of them together: zero means 5 s, and [idem.NoWait] none. Past it the error is the
-// refusal [idem.ErrLockBusy], after which the transaction must be rolled back. A missing row is [ErrNotFound].
-// SQLite has one lock for the whole database, which a transaction of the DB's has from its start.
+// wait limits the time for all the rows together: zero means 5 s, and [idem.NoWait] means no waiting. When the
+// time is up the error is the refusal [idem.ErrLockBusy], and the transaction must then be rolled back.
+//
+// SQLite has one lock for the whole database. A transaction that the DB has opened holds it from the start.
 func (t Table[Tx]) Lock(ctx context.Context, tx Tx, wait time.Duration, rows ...Row) error {
 	until := time.Now().Add(cmp.Or(wait, idem.DefaultPolicy().Wait))
 	type target struct {
@@ -48,7 +49,8 @@ func (t Table[Tx]) Lock(ctx context.Context, tx Tx, wait time.Duration, rows ...
 		found, err := targets[i].lock(ctx, targets[i].into, time.Until(until))
 		if kindOf(err) == sqlkit.LockTimeout {
 			return idem.RetryLater(idem.ErrLockBusy, "Another transaction held a row of "+t.name+" for too long.", err)
-		} else if err != nil || !found {
+		}
+		if err != nil || !found {
 			return t.wrap(cmp.Or(err, ErrNotFound))
 		}
 	}
@@ -78,18 +80,22 @@ func (r *rowRef) lock(ctx context.Context, into Into, wait time.Duration) (found
 	return b.text(" FROM ").table().where().text(" FOR UPDATE").scan(ctx, pointers)
 }
 
-// lockOnPostgres sets a time limit only if it has to wait, and then puts the transaction's own back.
+// lockOnPostgres first tries without waiting. Only if it has to wait does it set a time limit,
+// and afterwards it restores the limit that the transaction had.
 func (r *rowRef) lockOnPostgres(ctx context.Context, into Into, milliseconds int64) (found bool, err error) {
-	if found, err = r.read(ctx, into, " FOR UPDATE SKIP LOCKED"); found || err != nil {
+	found, err = r.read(ctx, into, " FOR UPDATE SKIP LOCKED")
+	if found || err != nil {
 		return found, err
 	}
-	// Not lock_timeout, which starts again for each transaction that is ahead.
+	// lock_timeout would not do, because it starts again for each transaction that is ahead in the queue.
 	const limit = `SELECT current_setting('statement_timeout'), set_config('statement_timeout', $1::text, true)`
 	var before, unused string
-	if _, err = r.QueryRow(ctx, sqldriver.Statement{SQL: limit, Args: []any{strconv.FormatInt(milliseconds, 10)}}, &before, &unused); err != nil {
+	_, err = r.QueryRow(ctx, sqldriver.Statement{SQL: limit, Args: []any{strconv.FormatInt(milliseconds, 10)}}, &before, &unused)
+	if err != nil {
 		return false, err
 	}
-	if found, err = r.read(ctx, into, " FOR UPDATE"); err != nil {
+	found, err = r.read(ctx, into, " FOR UPDATE")
+	if err != nil {
 		if ctx.Err() == nil && kindOf(err) == sqlkit.Cancelled {
 			err = fmt.Errorf("%w: %w", errWaitOver, err)
 		}

@@ -13,23 +13,28 @@ import (
 	"github.com/idem/idem/internal/sqlkit"
 )
 
-// scope is a transaction, or the part of one behind a savepoint.
+// scope is a whole transaction, or the part of one that follows a savepoint. Each Do, Step and Transact has a scope.
+// Scopes nest, and a scope has at most one open child at a time, because a transaction runs one statement at a time.
 type scope[Tx any] struct {
 	db      *DB[Tx]
 	tx      Tx
 	querier sqldriver.Querier
-	conn    sqldriver.Conn[Tx] // of a transaction that the DB has opened
+	conn    sqldriver.Conn[Tx] // set only for a whole transaction that the DB has opened
+	watch   idem.TransactionWatch
 
-	watch          idem.TransactionWatch
-	leased         idem.Receipt // the guarded work that it began in
+	// leased names the work on an ordinary engine inside which the transaction began, if any.
+	leased idem.Receipt
+	// hiddenAttempts is how often the work may run if it loses its transaction and does not return the error.
 	hiddenAttempts int
 
-	root, parent   *scope[Tx]
-	depth          int
+	root, parent *scope[Tx]
+	depth        int // numbers the savepoint
+	// keepsSavepoint says that a child's savepoint was left for the commit to release.
 	keepsSavepoint bool
 	ended          atomic.Bool
-	occupied       atomic.Bool                   // by a savepoint
-	doomed         atomic.Pointer[idem.Conflict] // at the root: why it must not commit
+	occupied       atomic.Bool // a child is open
+	// doomed is used only in the root. It says why the transaction must not commit.
+	doomed atomic.Pointer[idem.Conflict]
 }
 
 type scopeKey[Tx any] struct{ db *DB[Tx] }
@@ -39,7 +44,8 @@ func (s *scope[Tx]) Bind(ctx context.Context) context.Context {
 	return context.WithValue(s.watch.Bind(ctx), scopeKey[Tx]{s.db}, s)
 }
 
-// scopeOf skips what has ended, since a context can outlive its transaction.
+// scopeOf returns the innermost open scope of ctx, or nil. It skips those that have ended,
+// because a context can outlive its transaction.
 func (db *DB[Tx]) scopeOf(ctx context.Context) *scope[Tx] {
 	s, _ := ctx.Value(scopeKey[Tx]{db}).(*scope[Tx])
 	for s != nil && s.ended.Load() {
@@ -55,21 +61,24 @@ var (
 	errStray    = errors.New("a call was still using the transaction when its work had ended: give background work a context of its own")
 )
 
-// enter opens a transaction, or a savepoint in that of ctx, and runs a first statement. A scope that it
-// returns must be ended, also after an error.
+// enter opens a transaction, or a savepoint if ctx already has a transaction, and runs a first statement.
+// A scope that it returns must be ended, even if there is an error too.
 func (db *DB[Tx]) enter(ctx context.Context, first sqldriver.Statement, firstTime, limit time.Duration) (s *scope[Tx], changed int64, err error) {
 	parent := db.scopeOf(ctx)
 	if parent == nil {
 		return db.begin(ctx, first, firstTime, limit)
 	}
-	switch cause := parent.root.doomed.Load(); {
-	case cause != nil:
+	if cause := parent.root.doomed.Load(); cause != nil {
 		return nil, 0, cause.Err
-	case parent.leased != idem.Leased(ctx):
+	}
+	if parent.leased != idem.Leased(ctx) {
 		return nil, 0, errOlder
-	case parent.occupied.Swap(true):
+	}
+	wasOccupied := parent.occupied.Swap(true)
+	if wasOccupied {
 		return nil, 0, errOccupied
-	case parent.ended.Load(): // just now
+	}
+	if parent.ended.Load() { // it has ended since scopeOf found it
 		parent.occupied.Store(false)
 		return db.enter(ctx, first, firstTime, limit)
 	}
@@ -79,7 +88,7 @@ func (db *DB[Tx]) enter(ctx context.Context, first sqldriver.Statement, firstTim
 		parent.occupied.Store(false)
 		return nil, 0, err
 	}
-	if first.SQL != db.dialect.open.SQL { // which is for a whole transaction
+	if first.SQL != db.dialect.open.SQL { // that statement is needed only at the start of a whole transaction
 		ctx, cancel := context.WithTimeout(ctx, firstTime)
 		defer cancel()
 		changed, err = s.querier.Exec(ctx, first)
@@ -94,20 +103,23 @@ func (s *scope[Tx]) savepoint(ctx context.Context, verb string) error {
 	return err
 }
 
+// conflictAttempts is how often work runs at most while it keeps losing to other transactions.
 const conflictAttempts = 100
 
+// doom keeps the whole transaction from committing. attempts says how many runs of its work are worthwhile.
+// Only the first cause is kept.
 func (s *scope[Tx]) doom(cause error, attempts int) {
 	s.root.doomed.CompareAndSwap(nil, &idem.Conflict{Err: cause, Attempts: attempts})
 }
 
-// note keeps the transaction from committing after a conflict, whoever catches the error further out.
+// note dooms the transaction if err is a conflict, so that it does not commit even if an outer caller drops the error.
 func (s *scope[Tx]) note(err error) {
 	if s != nil && IsConflict(err) {
 		s.doom(err, conflictAttempts)
 	}
 }
 
-// failure returns the conflict, if there was one and it is this scope's to start again.
+// failure returns why the transaction is doomed, if this scope opened it. Only that scope can run the work again.
 func (s *scope[Tx]) failure() error {
 	if s == nil || s.conn == nil || s.doomed.Load() == nil {
 		return nil
@@ -115,7 +127,8 @@ func (s *scope[Tx]) failure() error {
 	return s.doomed.Load()
 }
 
-// commit ends the scope in any case. last proves that the transaction is still the one that began.
+// commit commits the transaction or releases the savepoint, and ends the scope whether or not that succeeds.
+// The statement last runs first. It fails if the database has silently ended the transaction that the scope began.
 func (s *scope[Tx]) commit(last sqldriver.Statement) (err error) {
 	ctx := s.db.ending.Context(context.Background())
 	vacant := s.vacate()
@@ -123,7 +136,10 @@ func (s *scope[Tx]) commit(last sqldriver.Statement) (err error) {
 		err = cause.Err
 	} else if s.parent == nil {
 		err = s.conn.Commit(ctx, last)
-	} else if err = s.lastInSavepoint(ctx, last); err == nil {
+	} else {
+		err = s.commitSavepoint(ctx, last)
+	}
+	if err == nil && s.parent != nil {
 		s.parent.occupied.Store(false)
 		return nil
 	}
@@ -136,14 +152,15 @@ func (s *scope[Tx]) commit(last sqldriver.Statement) (err error) {
 	return err
 }
 
-func (s *scope[Tx]) lastInSavepoint(ctx context.Context, last sqldriver.Statement) error {
+func (s *scope[Tx]) commitSavepoint(ctx context.Context, last sqldriver.Statement) error {
 	if last.SQL != s.db.dialect.stillOpen.SQL {
 		if err := last.Checked(s.querier.Exec(ctx, last)); err != nil {
 			return err
 		}
 	}
-	// A handler usually has one, which the commit releases and checks just as well.
-	// Not on SQLite, where the next would begin a transaction of its own if this one had been lost.
+	// A handler usually has only one savepoint. Leaving that for the commit to release saves a round trip, and
+	// the commit notices a lost transaction just as well. On SQLite it is released at once: if the transaction
+	// had been lost there, the next savepoint would begin a transaction of its own.
 	if s.parent.conn != nil && !s.parent.keepsSavepoint && s.db.dialect.family != SQLite {
 		s.parent.keepsSavepoint = true
 		return nil
@@ -151,17 +168,18 @@ func (s *scope[Tx]) lastInSavepoint(ctx context.Context, last sqldriver.Statemen
 	return s.savepoint(ctx, "RELEASE SAVEPOINT")
 }
 
-// rollback does nothing to a scope that has ended.
+// rollback undoes the writes of the scope and ends it. It does nothing to a scope that has ended.
 func (s *scope[Tx]) rollback() {
 	if !s.ended.Load() {
 		s.end(s.db.ending.Context(context.Background()), s.vacate())
 	}
 }
 
-// strayTime is how long a goroutine that the work has left behind may finish its call.
+// strayTime is how long a scope that is ending waits for a child, which a goroutine of the work has left open.
 const strayTime = time.Second
 
-// vacate lets no new call join, and reports whether none is left inside.
+// vacate lets no new child join the scope, and waits for an open one to end. If that does not
+// end in time, vacate dooms the transaction and reports false.
 func (s *scope[Tx]) vacate() bool {
 	s.ended.Store(true)
 	for waited := time.Duration(0); s.occupied.Load(); waited += 5 * time.Millisecond {
@@ -174,11 +192,12 @@ func (s *scope[Tx]) vacate() bool {
 	return true
 }
 
-// end leaves the connection to a call that is still inside. The whole transaction then ends with that connection.
+// end rolls back whatever the scope has not committed. If a child is still open, the connection is not safe to use:
+// the root then discards the connection, which rolls the whole transaction back.
 func (s *scope[Tx]) end(ctx context.Context, vacant bool) {
 	if s.parent == nil {
 		s.conn.Close(ctx, !vacant)
-		s.db.leave()
+		s.db.releaseWriter()
 	}
 	if s.parent == nil || !vacant {
 		return
@@ -188,7 +207,7 @@ func (s *scope[Tx]) end(ctx context.Context, vacant bool) {
 	if err == nil {
 		err = s.savepoint(ctx, "RELEASE SAVEPOINT")
 	}
-	if err != nil { // its writes cannot be told from the others
+	if err != nil { // the scope's writes can now be undone only with all the others
 		s.doom(fmt.Errorf("roll back to a savepoint: %w", err), s.root.hiddenAttempts)
 	}
 }

@@ -48,7 +48,7 @@ func (s States) sources(to string) (from []string) {
 	return from
 }
 
-// leads reports whether a row can get from one state to another without entering a third.
+// leads reports whether a row can get from one state to another without entering the state avoiding.
 func (s States) leads(from, to, avoiding string) bool {
 	reached := []string{from}
 	for i := 0; i < len(reached); i++ {
@@ -61,7 +61,7 @@ func (s States) leads(from, to, avoiding string) bool {
 	return slices.Contains(reached, to)
 }
 
-// passesThrough reports whether every way to the current state has a move to an earlier one.
+// passesThrough reports whether every path from the initial state to the current one enters the earlier one.
 func (s States) passesThrough(earlier, current string) bool {
 	return s.leads(s.Initial, current, "") && !s.leads(s.Initial, current, earlier)
 }
@@ -84,7 +84,8 @@ func (s States) Mermaid() string {
 	text.WriteString("stateDiagram-v2\n")
 	ids := map[string]string{}
 	for i, name := range names {
-		if ids[name] = name; !plainName.MatchString(name) || mermaidWord.MatchString(name) {
+		ids[name] = name
+		if !plainName.MatchString(name) || mermaidWord.MatchString(name) {
 			ids[name] = fmt.Sprint("s", i)
 			label := notText.ReplaceAllStringFunc(name, func(c string) string { return fmt.Sprintf("#%d;", []rune(c)[0]) })
 			fmt.Fprintf(&text, "    state \"%s\" as %s\n", label, ids[name])

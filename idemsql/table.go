@@ -11,8 +11,9 @@ import (
 	"github.com/idem/idem/idemsql/sqldriver"
 )
 
-// Table has the classic guards for one of your own tables. Each runs in the transaction that it is
-// given, and finds its row by a key: [Values] for the columns of a unique index or the primary key.
+// Table has the classic guards for one of your own tables. Each guard runs in the transaction that you give it.
+// It finds its row by a key, which has [Values] for the columns of the primary key or of a unique index.
+//
 // Names are quoted, so on PostgreSQL their letter case counts. Values are always bound.
 type Table[Tx any] struct {
 	// VersionColumn is the integer that [Table.Update] and [Table.Modify] check, and that they and
@@ -57,21 +58,24 @@ type rowRef struct {
 	columns []string // of the key, sorted
 }
 
-// find checks that the key can name only one row. Without a unique index, a guard would silently guard nothing.
+// find returns a reference to the row with this key, without reading it. It fails unless the key can match
+// only one row, because without a unique index a guard would silently guard nothing.
 func (t Table[Tx]) find(ctx context.Context, tx Tx, key Values) (row rowRef, err error) {
 	row = rowRef{dialect: t.db.dialect, table: t.name, key: key, columns: appendNames(nil, key)}
-	if row.Querier, err = t.db.driver.In(tx); err != nil {
+	row.Querier, err = t.db.driver.In(tx)
+	if err != nil {
 		return row, err
 	}
 	if i := slices.IndexFunc(row.columns, func(name string) bool { return plain(key[name]) == nil }); i >= 0 {
 		return row, fmt.Errorf("the key's %s is NULL, which a unique index lets any number of rows have", row.columns[i])
-	} else if len(key) == 0 {
+	}
+	if len(key) == 0 {
 		return row, errors.New("the key has no columns")
 	}
 	return row, t.catalog.checkUnique(ctx, &row)
 }
 
-// wrap says where an error is from. It names no value, since those may be private.
+// wrap adds the table's name to an error. It adds no value, because values may be private.
 func (t Table[Tx]) wrap(err error) error {
 	if err == nil {
 		return nil
@@ -87,7 +91,7 @@ func plain(value any) any {
 	return value
 }
 
-// appendNames sorts, so that a driver sees the same statement each time.
+// appendNames adds the names of the columns in sorted order, so that a driver sees the same statement each time.
 func appendNames(names []string, columns map[string]any) []string {
 	for name := range columns {
 		names = append(names, name)

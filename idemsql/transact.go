@@ -10,20 +10,23 @@ import (
 	"github.com/idem/idem/idemsql/sqldriver"
 )
 
-// Transact runs work so that all its writes through tx take effect, or none. It keeps no record.
+// Transact runs work so that all its writes through tx take effect, or none does. It keeps no record.
 //
-// In work that [DB.Engine] guards, such as an HTTP handler, it joins that transaction: the writes
-// commit with the response, and after a conflict the guard runs the whole handler again. It also joins
-// that of [DB.Join], or of a Do or Transact further out. Otherwise it opens one, and runs work again after a conflict.
+// If ctx has no transaction, Transact opens one, and runs work again after a conflict such as a deadlock.
+//
+// Otherwise it joins the transaction of ctx behind a savepoint. That may come from [DB.Join], from an outer Do
+// or Transact, or from a guard on [DB.Engine]. In a guarded HTTP handler the writes therefore commit with the
+// response, and after a conflict the guard runs the whole handler again.
 func (db *DB[Tx]) Transact(ctx context.Context, work func(context.Context, Tx) error) error {
 	for redo := (idem.Redo{}); ; {
-		if failure, err := db.transactOnce(ctx, work); !redo.Again(ctx, failure) {
+		failure, err := db.transactOnce(ctx, work)
+		if !redo.Again(ctx, failure) {
 			return err
 		}
 	}
 }
 
-// transactOnce returns what decides about another attempt, and what the caller gets if there is none.
+// transactOnce makes one attempt. failure decides whether there is another, and err is the caller's answer if there is none.
 func (db *DB[Tx]) transactOnce(ctx context.Context, work func(context.Context, Tx) error) (failure, err error) {
 	s, _, err := db.enter(ctx, db.dialect.open, callTime, db.engine.Policy().Timeout)
 	if s != nil {
@@ -35,11 +38,13 @@ func (db *DB[Tx]) transactOnce(ctx context.Context, work func(context.Context, T
 		return s.failure(), fmt.Errorf("idemsql: begin: %w", err)
 	}
 	ctx = s.Bind(ctx)
-	if err = work(ctx, db.driver.WithContext(ctx, s.tx)); err != nil {
+	err = work(ctx, db.driver.WithContext(ctx, s.tx))
+	if err != nil {
 		s.note(err)
 		return s.failure(), err
 	}
-	if err = s.commit(db.dialect.stillOpen); err != nil {
+	err = s.commit(db.dialect.stillOpen)
+	if err != nil {
 		return s.failure(), fmt.Errorf("idemsql: commit: %w", err)
 	}
 	return nil, nil
@@ -49,8 +54,8 @@ func (db *DB[Tx]) transactOnce(ctx context.Context, work func(context.Context, T
 // savepoint. Nothing is final until you commit. After an error for which [IsConflict] holds, roll
 // back and start again.
 //
-// After a deadlock MySQL commits each further statement of tx by itself, so work must return that error
-// at once. Only in a transaction that the DB has opened, as with Transact, is it safe if work does not.
+// After a deadlock, MySQL commits each further statement of tx by itself, so work must return that error at once.
+// idem can prevent those commits only in a transaction that it has opened, as with Transact.
 //
 // idem does not see your commit, so [idem.AfterTransaction] cannot wait for it. Under this context it rolls
 // tx back and returns [idem.ErrCommitUnseen].

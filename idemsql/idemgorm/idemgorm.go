@@ -1,4 +1,4 @@
-// Package idemgorm is package idemsql for GORM.
+// Package idemgorm connects package idemsql to GORM, so that work gets its transaction as a [*gorm.DB].
 package idemgorm
 
 import (
@@ -13,14 +13,14 @@ import (
 	"github.com/idem/idem/idemsql/sqldriver"
 )
 
-// New is [idemsql.New] for work that takes a [*gorm.DB]. That has the work's context already.
+// New is [idemsql.New] on the pool behind db. The [*gorm.DB] that work gets already has the work's context.
 func New(ctx context.Context, db *gorm.DB, options idemsql.Options) (*idemsql.DB[*gorm.DB], error) {
 	pool, err := db.DB()
 	if err != nil {
 		return nil, fmt.Errorf("idemgorm: %w", err)
 	}
 	wrap := func(tx *sql.Tx) *gorm.DB {
-		// A context makes the session a statement of its own, as in GORM's Begin.
+		// Giving a context makes GORM copy the session's Statement, so that setting ConnPool does not change db. GORM's Begin does the same.
 		session := db.Session(&gorm.Session{NewDB: true, Context: context.Background()})
 		session.Statement.ConnPool = tx
 		return session

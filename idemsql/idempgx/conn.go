@@ -21,9 +21,10 @@ type conn struct {
 	tx      lent
 	changed int64 // by the first statement
 
-	leftPool time.Time
-	relayed  chan bool // says whether the transaction before has begun this one
-	next     *conn     // begun by Commit
+	// The rest is for the relay.
+	leftPool time.Time // when the connection was taken from the pool
+	relayed  chan bool // says whether the previous transaction's commit has begun this one
+	next     *conn     // the transaction that Commit has begun
 }
 
 // lent is a transaction that the work can use, but not end.
@@ -32,7 +33,8 @@ type lent struct{ pgx.Tx }
 func (*lent) Commit(context.Context) error   { return sqldriver.ErrEnded }
 func (*lent) Rollback(context.Context) error { return sqldriver.ErrEnded }
 
-// closed takes the place of a transaction that a batch has committed, which pgx does not notice.
+// closed is a transaction whose every method fails. It replaces one that has ended, because pgx does not notice
+// a COMMIT that was sent in a batch, and would let the work go on using the connection.
 var closed = func() pgx.Tx {
 	var batch pgx.Batch
 	batch.BeginTx(pgx.TxOptions{})
@@ -50,7 +52,7 @@ func queue(batch *pgx.Batch, statement sqldriver.Statement, changed *int64) {
 }
 
 func (c *conn) Begin(ctx context.Context) (_ pgx.Tx, changed int64, err error) {
-	if c.tx.Tx == nil { // or else it was relayed
+	if c.tx.Tx == nil { // otherwise the relay has begun it already
 		ctx, cancel := context.WithTimeout(ctx, c.options.Within)
 		defer cancel()
 		var batch pgx.Batch
@@ -84,7 +86,7 @@ func (c *conn) Commit(ctx context.Context, last sqldriver.Statement) error {
 	if next != nil {
 		// Not COMMIT AND CHAIN, which would pass on whatever the work has set for its own transaction.
 		batch.Queue(beginSQL(next.options))
-		// The commit's answer comes with the claim's, which must not wait for a CREATE INDEX or the like.
+		// The server answers the commit only together with the claim. So the claim must fail, and not wait, if the table is locked.
 		batch.Queue("LOCK idem_calls IN ROW EXCLUSIVE MODE NOWAIT")
 		queue(&batch, next.options.First, &next.changed)
 	}
@@ -92,11 +94,12 @@ func (c *conn) Commit(ctx context.Context, last sqldriver.Statement) error {
 	if err == nil {
 		c.next = next
 	} else if next != nil {
-		next.relayed <- false // it meets the cause by itself, if that is its own
+		next.relayed <- false // it now begins by itself, and meets the error again if that was its own
 	}
 	if !committed {
 		return err
-	} else if errors.Is(last.Checked(changed, nil), sqldriver.ErrUnchanged) { // the work had begun another, which is committed now
+	}
+	if errors.Is(last.Checked(changed, nil), sqldriver.ErrUnchanged) { // the work ended our transaction and began another, which is now committed
 		return sqldriver.ErrEnded
 	}
 	return nil
@@ -112,11 +115,12 @@ func beginSQL(options sqldriver.Begin) string {
 func (c *conn) Close(ctx context.Context, inUse bool) {
 	if inUse {
 		_ = c.pooled.Hijack().PgConn().Conn().Close() // only the socket is safe to touch
-		c.relay.leave()
+		c.relay.freeSlot()
 		return
 	}
 	tx := c.tx.Tx
-	if c.tx.Tx = closed; c.next != nil {
+	c.tx.Tx = closed
+	if c.next != nil {
 		c.next.querier, c.next.pooled, c.next.tx.Tx, c.next.leftPool = c.querier, c.pooled, tx, c.leftPool
 		c.next.relayed <- true
 		return
@@ -125,5 +129,5 @@ func (c *conn) Close(ctx context.Context, inUse bool) {
 		_, _ = c.pooled.Exec(ctx, "ROLLBACK") // the pool drops a connection that is still in a transaction
 	}
 	c.pooled.Release()
-	c.relay.leave()
+	c.relay.freeSlot()
 }

@@ -1,5 +1,5 @@
-// Package idempgx is package idemsql on a pgx pool. It sends the claim with BEGIN
-// and the result with COMMIT, so a record costs no round trip of its own.
+// Package idempgx connects package idemsql to a pgx pool, so that work gets a [pgx.Tx]. It sends a record's claim
+// together with BEGIN, and its result together with COMMIT, so the record costs no round trip of its own.
 package idempgx
 
 import (
@@ -49,7 +49,8 @@ func (q querier) Query(ctx context.Context, statement sqldriver.Statement, each 
 	for err == nil && rows.Next() {
 		err = each(rows.Scan)
 	}
-	if rows.Close(); err != nil {
+	rows.Close()
+	if err != nil {
 		return err
 	}
 	return rows.Err()

@@ -12,25 +12,26 @@ import (
 )
 
 const (
-	// maxAway sends a connection back to the pool, which has other users and limits on age.
+	// maxAway is how long a connection may be passed from one transaction to the next. It then goes
+	// back to the pool, which has other users, and limits on a connection's age.
 	maxAway      = 50 * time.Millisecond
 	rollbackTime = 4 * time.Second
 )
 
-// relay saves a round trip while there are more transactions than connections:
-// one that commits begins the next that waits, in the same message. Both must be claims, which wait for no
-// other work, and whose callers can safely ask again if the answer is lost.
+// relay saves a round trip while there are more transactions than connections. A transaction that commits
+// begins the next waiting one in the same message, and passes its connection on. Both must start with a claim:
+// a claim waits for no other work, and its caller can safely ask again if the answer is lost.
 type relay struct {
 	pool    *pgxpool.Pool
-	seats   chan struct{} // one for each connection that is held or asked for
+	slots   chan struct{} // one for each connection that is held or asked for
 	waiting chan *conn    // nil if every transaction must pass the pool's hooks
-	asking  atomic.Int32  // the seats that wait for the pool, which are not to be overtaken
+	asking  atomic.Int32  // how many callers wait in the pool itself; the relay does not overtake them
 }
 
 func newRelay(pool *pgxpool.Pool) *relay {
 	config := pool.Config()
-	r := &relay{pool: pool, seats: make(chan struct{}, config.MaxConns)}
-	// Hooks may make a connection one tenant's.
+	r := &relay{pool: pool, slots: make(chan struct{}, config.MaxConns)}
+	// A hook may prepare a connection for one tenant, so such a connection must not be passed on.
 	if config.PrepareConn == nil && config.BeforeAcquire == nil && config.AfterRelease == nil { //nolint:staticcheck // users still set BeforeAcquire
 		r.waiting = make(chan *conn)
 	}
@@ -40,17 +41,18 @@ func newRelay(pool *pgxpool.Pool) *relay {
 func (r *relay) Connect(ctx context.Context, options sqldriver.Begin) (sqldriver.Conn[pgx.Tx], error) {
 	c := &conn{relay: r, options: options}
 	select {
-	case r.seats <- struct{}{}:
+	case r.slots <- struct{}{}:
 		return r.acquire(ctx, c)
 	default:
 	}
 	var waiting chan *conn
-	if c.relayed = make(chan bool, 1); options.Claims {
+	c.relayed = make(chan bool, 1)
+	if options.Claims {
 		waiting = r.waiting
 	}
 	for {
 		select {
-		case r.seats <- struct{}{}:
+		case r.slots <- struct{}{}:
 			return r.acquire(ctx, c)
 		case waiting <- c:
 		case <-ctx.Done():
@@ -72,17 +74,19 @@ func (r *relay) Connect(ctx context.Context, options sqldriver.Begin) (sqldriver
 func (r *relay) acquire(ctx context.Context, c *conn) (_ sqldriver.Conn[pgx.Tx], err error) {
 	r.asking.Add(1)
 	defer r.asking.Add(-1)
-	if c.pooled, err = r.pool.Acquire(ctx); err != nil {
-		r.leave()
+	c.pooled, err = r.pool.Acquire(ctx)
+	if err != nil {
+		r.freeSlot()
 		return nil, err
 	}
 	c.on, c.leftPool = c.pooled.Conn(), time.Now()
 	return c, nil
 }
 
-func (r *relay) leave() { <-r.seats }
+func (r *relay) freeSlot() { <-r.slots }
 
-// successor returns the transaction to begin after c, if any. It must be told what became of that.
+// successor returns the waiting transaction that the commit of c is to begin, or nil.
+// The caller must tell it through its channel relayed whether it has begun.
 func (r *relay) successor(c *conn) *conn {
 	if !c.options.Claims || r.asking.Load() > 0 || time.Since(c.leftPool) > maxAway {
 		return nil
@@ -95,9 +99,10 @@ func (r *relay) successor(c *conn) *conn {
 	}
 }
 
-// decline rolls back what is being begun for a caller who has left.
+// decline rolls back a transaction that is being begun for a caller who has stopped waiting.
 func (c *conn) decline() {
-	if <-c.relayed {
+	begun := <-c.relayed
+	if begun {
 		ctx, cancel := context.WithTimeout(context.Background(), rollbackTime)
 		defer cancel()
 		c.Close(ctx, false)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -225,4 +226,19 @@ func TestTransactions(t *testing.T) {
 	onAccess(t, "sql", standard, sqlite, postgres, serializable, mysql, mariadb)
 	onAccess(t, "pgx", native, postgres, serializable, pgbouncer)
 	onAccess(t, "gorm", withGORM, mariadb)
+}
+
+const crowd, callsEach = 20, 15
+
+// inCrowd makes calls from many goroutines at once, each call with a key of its own.
+func inCrowd(call func(key string, n int)) {
+	var callers sync.WaitGroup
+	for caller := range crowd {
+		callers.Go(func() {
+			for n := range callsEach {
+				call(fmt.Sprint(caller, "-", n), n)
+			}
+		})
+	}
+	callers.Wait()
 }

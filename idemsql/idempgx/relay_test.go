@@ -1,9 +1,10 @@
 //go:build unix
 
-package stores_test
+package idempgx_test
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"sync"
@@ -15,24 +16,10 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemsql"
-	"github.com/idem/idem/idemsql/idempgx"
 	"github.com/idem/idem/internal/testkit"
 )
 
 const crowd, callsEach = 20, 15
-
-// crowded has far more callers than connections, so that each commit begins another caller's transaction.
-func crowded(t *testing.T, configure func(*pgxpool.Config)) (*app[pgx.Tx], *pgxpool.Pool) {
-	t.Helper()
-	a := newApp(t, native, postgres.database(t))
-	config := testkit.Must(pgxpool.ParseConfig(a.database.url + "&pool_max_conns=1"))
-	configure(config)
-	pool := testkit.Must(pgxpool.NewWithConfig(t.Context(), config))
-	t.Cleanup(pool.Close)
-	a.DB = testkit.Must(idempgx.New(t.Context(), pool, idemsql.Options{Engine: idem.Options{Logger: new(testkit.Log).Logger()}}))
-	t.Cleanup(func() { testkit.Check(a.Shutdown(context.Background())) })
-	return a, pool
-}
 
 func inCrowd(call func(key string, n int)) {
 	var callers sync.WaitGroup
@@ -48,14 +35,15 @@ func inCrowd(call func(key string, n int)) {
 
 func TestACommitOwesNothingToTheTransactionThatItBegins(t *testing.T) {
 	t.Parallel()
-	a, pool := crowded(t, func(*pgxpool.Config) {})
-	a.run(`ALTER TABLE idem_calls ADD CHECK (position('poison'::bytea IN meta) = 0)`)
+	a := newApp(t, func(*pgxpool.Config) {})
+	testkit.Must(a.admin.Exec(t.Context(), `ALTER TABLE idem_calls ADD CHECK (position('poison'::bytea IN meta) = 0)`))
 	var runs, committed atomic.Int64
 	work := func(ctx context.Context, tx pgx.Tx) (string, error) {
 		runs.Add(1)
 		var inherited string
 		testkit.Check(tx.QueryRow(ctx, `SELECT coalesce(current_setting('app.tenant', true), '')`).Scan(&inherited))
-		if testkit.Must(tx.Exec(ctx, `SET LOCAL app.tenant = 'mine'`)); inherited != "" {
+		testkit.Must(tx.Exec(ctx, `SET LOCAL app.tenant = 'mine'`))
+		if inherited != "" {
 			t.Error("a transaction has the settings of the one before it")
 		}
 		return a.count(ctx, tx)
@@ -69,7 +57,7 @@ func TestACommitOwesNothingToTheTransactionThatItBegins(t *testing.T) {
 		case 2:
 			go leave()
 		case 3:
-			testkit.Must(pool.Exec(ctx, "SELECT 1")) // the pool's other users get their turn
+			testkit.Must(a.pool.Exec(ctx, "SELECT 1")) // the pool's other users get their turn
 		}
 		switch _, err := idemsql.Do(ctx, a.DB, keyed(key), work); {
 		case err == nil && n%5 != 1:
@@ -79,14 +67,15 @@ func TestACommitOwesNothingToTheTransactionThatItBegins(t *testing.T) {
 			t.Errorf("%s: %v", key, err)
 		}
 	})
-	if a.wantCounters(int(committed.Load()), 0); runs.Load() != committed.Load() {
+	a.wantCount(int(committed.Load()))
+	if runs.Load() != committed.Load() {
 		t.Errorf("%d runs for %d commits", runs.Load(), committed.Load())
 	}
-	testkit.Eventually(t, "the connection to come back", func() bool { return pool.Stat().AcquiredConns() == 0 })
+	testkit.Eventually(t, "the connection to come back", func() bool { return a.pool.Stat().AcquiredConns() == 0 })
 
-	before := pool.Stat().AcquireCount()
+	before := a.pool.Stat().AcquireCount()
 	inCrowd(func(key string, _ int) { testkit.Must(idemsql.Do(t.Context(), a.DB, keyed("plain"+key), work)) })
-	if trips := pool.Stat().AcquireCount() - before; trips >= crowd*callsEach {
+	if trips := a.pool.Stat().AcquireCount() - before; trips >= crowd*callsEach {
 		t.Errorf("the connection went through the pool %d times", trips)
 	}
 }
@@ -94,7 +83,7 @@ func TestACommitOwesNothingToTheTransactionThatItBegins(t *testing.T) {
 func TestAPoolWithHooksPreparesEveryTransaction(t *testing.T) {
 	t.Parallel()
 	type tenantKey struct{}
-	a, _ := crowded(t, func(config *pgxpool.Config) {
+	a := newApp(t, func(config *pgxpool.Config) {
 		config.PrepareConn = func(ctx context.Context, conn *pgx.Conn) (bool, error) {
 			_, err := conn.Exec(ctx, `SELECT set_config('app.tenant', $1, false)`, fmt.Sprint(ctx.Value(tenantKey{})))
 			return true, err
@@ -113,35 +102,37 @@ func TestAPoolWithHooksPreparesEveryTransaction(t *testing.T) {
 
 func TestACommitDoesNotWaitForTheNextCallersTableLock(t *testing.T) {
 	t.Parallel()
-	a, _ := crowded(t, func(*pgxpool.Config) {})
-	blocker := testkit.Must(a.admin.BeginTx(t.Context(), nil))
+	a := newApp(t, func(*pgxpool.Config) {})
+	blocker := testkit.Must(a.admin.Begin(t.Context()))
 	var others sync.WaitGroup
 	testkit.Must(idemsql.Do(t.Context(), a.DB, keyed("first"), func(ctx context.Context, tx pgx.Tx) (string, error) {
-		others.Go(func() { testkit.Must(blocker.ExecContext(t.Context(), "LOCK idem_calls IN SHARE MODE")) })
+		others.Go(func() { testkit.Must(blocker.Exec(t.Context(), "LOCK idem_calls IN SHARE MODE")) })
 		others.Go(func() { testkit.Must(idemsql.Do(t.Context(), a.DB, keyed("next"), a.count)) })
 		testkit.Eventually(t, "the table lock to be asked for", func() bool {
 			return a.number("SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'idem_calls'::regclass") > 0
 		})
 		return a.count(ctx, tx)
 	}))
-	testkit.Check(blocker.Rollback())
+	testkit.Check(blocker.Rollback(t.Context()))
 	others.Wait()
-	a.wantCounters(2, 0)
+	a.wantCount(2)
 }
 
 func TestSlowTransactionsEachGoThroughThePool(t *testing.T) {
 	t.Parallel()
-	a, pool := crowded(t, func(*pgxpool.Config) {})
-	before := pool.Stat().AcquireCount()
+	a := newApp(t, func(*pgxpool.Config) {})
+	before := a.pool.Stat().AcquireCount()
 	var callers sync.WaitGroup
 	for range 5 {
 		callers.Go(func() {
-			testkit.Must(idemsql.Do(t.Context(), a.DB, keyed(newName()), func(ctx context.Context, tx pgx.Tx) (int, error) {
-				return 0, a.exec(ctx, tx, "SELECT pg_sleep(0.1)")
+			testkit.Must(idemsql.Do(t.Context(), a.DB, keyed(rand.Text()), func(ctx context.Context, tx pgx.Tx) (int, error) {
+				_, err := tx.Exec(ctx, "SELECT pg_sleep(0.1)")
+				return 0, err
 			}))
 		})
 	}
-	if callers.Wait(); pool.Stat().AcquireCount()-before < 5 {
+	callers.Wait()
+	if a.pool.Stat().AcquireCount()-before < 5 {
 		t.Error("the pool's other users would have waited for them all")
 	}
 }
