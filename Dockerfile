@@ -1,7 +1,7 @@
 FROM golang:1.26 AS build
 WORKDIR /src
 COPY . .
-RUN CGO_ENABLED=0 go build -trimpath -ldflags='-s -w' -o /image/idem ./cmd/idem \
+RUN GOWORK=off CGO_ENABLED=0 go build -trimpath -ldflags='-s -w' -o /image/idem ./cmd/idem \
 	&& install -D -m 644 /etc/ssl/certs/ca-certificates.crt /image/etc/ssl/certs/ca-certificates.crt \
 	&& mkdir /empty
 

@@ -1,4 +1,5 @@
-// Package guardtest is the one suite that the middleware passes in every framework.
+// Package guardtest is the suite of tests that an adapter of [idemhttp.Guard] must pass. The adapters for Gin, Echo
+// and Fiber pass it. To test an adapter for another framework, call [Run] with a [Framework] that serves an [App] through it.
 package guardtest
 
 import (

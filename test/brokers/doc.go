@@ -1,2 +1,2 @@
-// Package brokers tests idemmq's sub-packages on nats-server, on RabbitMQ and on franz-go's in-process Kafka cluster.
+// Package brokers tests idemwatermill on a real broker. It is not in that module, where NATS would become a requirement.
 package brokers

@@ -1,2 +1,2 @@
-// Package frameworks runs package guardtest in each web framework, and tests what is particular to each.
+// Package frameworks tests the guard behind chi's router and middleware, and one guard in all the frameworks at once.
 package frameworks

@@ -3,7 +3,6 @@ package frameworks_test
 import (
 	"context"
 	"fmt"
-	"log"
 	"net/http"
 	"net/http/httptest"
 
@@ -21,11 +20,12 @@ import (
 	"github.com/idem/idem/store/memstore"
 )
 
+func init() { gin.SetMode(gin.ReleaseMode) }
+
 func sendTwice(handler http.Handler, path string) {
 	for range 2 {
 		r, w := httptest.NewRequestWithContext(context.Background(), "POST", path, nil), httptest.NewRecorder()
 		r.Header.Set("Idempotency-Key", "k")
-		r.SetBasicAuth("ada", "password")
 		handler.ServeHTTP(w, r)
 		fmt.Print(w.Body)
 	}
@@ -61,20 +61,4 @@ func Example() {
 	// #2#2
 	// #3#3
 	// #4#4
-}
-
-func Example_scope() {
-	engine, router, orders := newEngine(), gin.New(), 0
-	authenticate := gin.BasicAuth(gin.Accounts{"ada": "password"})
-	transfer := func(c *gin.Context) { orders++; c.String(http.StatusOK, "#%d", orders) }
-
-	user := idemgin.FromContext(func(c *gin.Context) string { return c.GetString("user") })
-	guard, err := idemhttp.New(engine, idemhttp.Options{Scope: user})
-	if err != nil {
-		log.Fatal(err)
-	}
-	router.POST("/transfers", authenticate, idemgin.Middleware(guard), transfer)
-
-	sendTwice(router, "/transfers")
-	// Output: #1#1
 }

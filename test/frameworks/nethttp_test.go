@@ -6,48 +6,13 @@ import (
 	"io"
 	"log"
 	"net/http"
-	"net/http/httptest"
 	"testing"
 
 	"github.com/go-chi/chi/v5"
 	"github.com/go-chi/chi/v5/middleware"
 
 	"github.com/idem/idem/idemhttp/guardtest"
-	"github.com/idem/idem/internal/testkit"
 )
-
-func listen(t *testing.T, handler http.Handler) string {
-	t.Helper()
-	server := httptest.NewServer(handler)
-	t.Cleanup(server.Close)
-	return server.URL
-}
-
-type plainCall struct {
-	w http.ResponseWriter
-	r *http.Request
-}
-
-func (c plainCall) Context() context.Context     { return c.r.Context() }
-func (c plainCall) Body() []byte                 { return testkit.Must(io.ReadAll(c.r.Body)) }
-func (c plainCall) AddHeader(name, value string) { c.w.Header().Add(name, value) }
-func (c plainCall) NotFound()                    { c.Send(http.StatusNotFound, rand.Text()) }
-
-func (c plainCall) Send(status int, body string) {
-	c.w.WriteHeader(status)
-	_, _ = io.WriteString(c.w, body) // the client has gone
-}
-
-func (c plainCall) Stream(contentType string, write func(func(string)) error) {
-	c.w.Header().Set("Content-Type", contentType)
-	err := write(func(part string) {
-		testkit.Must(io.WriteString(c.w, part))
-		testkit.Check(http.NewResponseController(c.w).Flush())
-	})
-	if err != nil {
-		panic(http.ErrAbortHandler)
-	}
-}
 
 type userKey struct{}
 
@@ -72,7 +37,7 @@ func plainStack(app guardtest.App) (outer, route chi.Middlewares) {
 }
 
 func plainHandler(app guardtest.App) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) { app.Handle(plainCall{w, r}) }
+	return func(w http.ResponseWriter, r *http.Request) { app.Handle(guardtest.HTTPCall{Writer: w, Request: r}) }
 }
 
 func TestNetHTTP(t *testing.T) {
@@ -81,7 +46,7 @@ func TestNetHTTP(t *testing.T) {
 		mux := http.NewServeMux()
 		mux.Handle("/items/{id}", route.Handler(plainHandler(app)))
 		mux.Handle("POST /tokens", app.Guard.TokenHandler())
-		return listen(t, outer.Handler(mux))
+		return guardtest.Listen(t, outer.Handler(mux))
 	}})
 }
 
@@ -92,6 +57,6 @@ func TestChi(t *testing.T) {
 		router.Use(outer...)
 		router.With(route...).Handle("/items/{id}", plainHandler(app))
 		router.Method("POST", "/tokens", app.Guard.TokenHandler())
-		return listen(t, router)
+		return guardtest.Listen(t, router)
 	}})
 }

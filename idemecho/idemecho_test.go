@@ -1,23 +1,29 @@
-package frameworks_test
+package idemecho_test
 
 import (
 	"crypto/rand"
 	"errors"
+	"io"
 	"log/slog"
 	"net/http"
+	"strings"
 	"testing"
+	"testing/iotest"
 
 	"github.com/labstack/echo/v5"
 	"github.com/labstack/echo/v5/middleware"
 
+	"github.com/idem/idem"
 	"github.com/idem/idem/idemecho"
 	"github.com/idem/idem/idemhttp"
 	"github.com/idem/idem/idemhttp/guardtest"
 	"github.com/idem/idem/internal/testkit"
 )
 
+var errNoItem = errors.New("no such item")
+
 type echoCall struct {
-	plainCall
+	guardtest.HTTPCall
 	c   *echo.Context
 	err error
 }
@@ -54,22 +60,44 @@ func TestEcho(t *testing.T) {
 		}
 		e.POST("/tokens", idemecho.TokenHandler(app.Guard))
 		e.Any("/items/:id", func(c *echo.Context) error {
-			call := &echoCall{plainCall: plainCall{c.Response(), c.Request()}, c: c}
+			call := &echoCall{HTTPCall: guardtest.HTTPCall{Writer: c.Response(), Request: c.Request()}, c: c}
 			app.Handle(call)
 			return call.err
 		}, route...)
-		return listen(t, e)
+		return guardtest.Listen(t, e)
 	}})
 }
 
 func TestEchoErrorAfterASuccessHasBegunIsACutOff(t *testing.T) {
-	guard, _ := newGuard(t, idemhttp.Options{})
+	guard := newGuard(t, idemhttp.Options{})
 	e := echo.New()
 	e.Use(idemecho.Middleware(guard))
 	e.POST("/half", func(c *echo.Context) error { return c.Stream(http.StatusOK, "text/plain", halfABody()) })
 	e.POST("/logged", func(c *echo.Context) error { return errors.Join(c.String(http.StatusNotFound, rand.Text()), errNoItem) })
-	url := listen(t, e)
+	url := guardtest.Listen(t, e)
 	testkit.Post(t, url+"/half", "a", "").WantRefusal(t, 502, "outcome-unknown", false)
 	first := testkit.Post(t, url+"/logged", "b", "").WantFresh(t, 404)
 	testkit.Post(t, url+"/logged", "b", "").WantReplayOf(t, first)
+}
+
+func TestRequiredAppliesToADeleteRoute(t *testing.T) {
+	guard := newGuard(t, idemhttp.Options{Required: true})
+	router := echo.New()
+	router.DELETE("/items/:id", func(c *echo.Context) error { return c.NoContent(http.StatusNoContent) }, idemecho.Middleware(guard))
+	url := guardtest.Listen(t, router)
+	send := func(headers ...string) testkit.Answer {
+		return testkit.Send(testkit.Client(), testkit.NewRequest(t.Context(), "DELETE", url+"/items/7", "", headers...))
+	}
+	send().WantRefusal(t, 400, "key-missing", false)
+	send("Idempotency-Key: k").WantFresh(t, 204)
+}
+
+func newGuard(t *testing.T, options idemhttp.Options) *idemhttp.Guard {
+	t.Helper()
+	instance := testkit.NewInstance(t, testkit.MemoryStore(t), idem.Options{})
+	return testkit.Must(idemhttp.New(instance.Engine, options))
+}
+
+func halfABody() io.Reader {
+	return io.MultiReader(strings.NewReader("half"), iotest.ErrReader(io.ErrUnexpectedEOF))
 }

@@ -1,9 +1,10 @@
-package frameworks_test
+package idemfiber_test
 
 import (
 	"bufio"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -26,6 +27,8 @@ import (
 	"github.com/idem/idem/idemhttp/guardtest"
 	"github.com/idem/idem/internal/testkit"
 )
+
+var errNoItem = errors.New("no such item")
 
 type fiberCall struct {
 	c   fiber.Ctx
@@ -87,7 +90,7 @@ func TestFiber(t *testing.T) {
 }
 
 func TestFibersTimeoutDoesNotFreeTheKeyOfWorkThatGoesOn(t *testing.T) {
-	guard, _ := newGuard(t, idemhttp.Options{})
+	guard := newGuard(t, idemhttp.Options{})
 	var runs atomic.Int32
 	router, finish := fiber.New(), make(chan struct{})
 	defer close(finish)
@@ -103,7 +106,7 @@ func TestFibersTimeoutDoesNotFreeTheKeyOfWorkThatGoesOn(t *testing.T) {
 }
 
 func TestFiberTakesHeadersInAnyCaseAndNoCutOffStream(t *testing.T) {
-	guard, _ := newGuard(t, idemhttp.Options{})
+	guard := newGuard(t, idemhttp.Options{})
 	router := fiber.New(fiber.Config{DisableHeaderNormalizing: true, StreamRequestBody: true, BodyLimit: 16})
 	router.Post("/", idemfiber.Middleware(guard), func(c fiber.Ctx) error { return c.Status(http.StatusCreated).SendString(rand.Text()) })
 	address := strings.TrimPrefix(listenFiber(t, router), "http://")
@@ -131,7 +134,7 @@ func TestFiberTakesHeadersInAnyCaseAndNoCutOffStream(t *testing.T) {
 }
 
 func TestFiberHandlerThatClosesTheConnectionStoresNothing(t *testing.T) {
-	guard, _ := newGuard(t, idemhttp.Options{})
+	guard := newGuard(t, idemhttp.Options{})
 	router := fiber.New()
 	router.Use(idemfiber.Middleware(guard))
 	router.Post("/drop", func(c fiber.Ctx) error { return c.Drop() })
@@ -144,7 +147,7 @@ func TestFiberHandlerThatClosesTheConnectionStoresNothing(t *testing.T) {
 }
 
 func TestFiberStreamsEnd(t *testing.T) {
-	guard, _ := newGuard(t, idemhttp.Options{Policy: idem.Policy{Timeout: time.Second}, Buffers: idemhttp.Buffers{MaxMemoryBytes: 100 << 10}})
+	guard := newGuard(t, idemhttp.Options{Policy: idem.Policy{Timeout: time.Second}, Buffers: idemhttp.Buffers{MaxMemoryBytes: 100 << 10}})
 	router, stopped, proceed := fiber.New(), make(chan struct{}), make(chan struct{})
 	router.Post("/events", idemfiber.Middleware(guard), func(c fiber.Ctx) error {
 		c.Set("Content-Type", "text/event-stream")
@@ -174,7 +177,7 @@ func TestFiberStreamsEnd(t *testing.T) {
 }
 
 func TestFiberStreamedRequestReachesTheHandlerHoweverItIsRead(t *testing.T) {
-	guard, _ := newGuard(t, idemhttp.Options{})
+	guard := newGuard(t, idemhttp.Options{})
 	router := fiber.New(fiber.Config{StreamRequestBody: true})
 	router.Post("/form", func(c fiber.Ctx) error { c.FormValue("csrf"); return c.Next() }, idemfiber.Middleware(guard), func(c fiber.Ctx) error {
 		return c.SendString(c.FormValue("amount"))
@@ -209,4 +212,22 @@ func TestFiberReplayToAStalledClientStaysWithinTheBudget(t *testing.T) {
 	if answer := testkit.Read(stalled); answer.Err == nil || !engine.Logs.Has("a slow client was cut off") {
 		t.Errorf("the stalled client got %d bytes and %v", len(answer.Body), answer.Err)
 	}
+}
+
+func TestRequiredAppliesToADeleteRoute(t *testing.T) {
+	guard := newGuard(t, idemhttp.Options{Required: true})
+	router := fiber.New()
+	router.Delete("/items/:id", idemfiber.Middleware(guard), func(c fiber.Ctx) error { return c.SendStatus(http.StatusNoContent) })
+	url := listenFiber(t, router)
+	send := func(headers ...string) testkit.Answer {
+		return testkit.Send(testkit.Client(), testkit.NewRequest(t.Context(), "DELETE", url+"/items/7", "", headers...))
+	}
+	send().WantRefusal(t, 400, "key-missing", false)
+	send("Idempotency-Key: k").WantFresh(t, 204)
+}
+
+func newGuard(t *testing.T, options idemhttp.Options) *idemhttp.Guard {
+	t.Helper()
+	instance := testkit.NewInstance(t, testkit.MemoryStore(t), idem.Options{})
+	return testkit.Must(idemhttp.New(instance.Engine, options))
 }

@@ -1,6 +1,6 @@
 //go:build unix
 
-package outside_test
+package idemgorm_test
 
 import (
 	"context"

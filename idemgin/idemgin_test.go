@@ -1,4 +1,4 @@
-package frameworks_test
+package idemgin_test
 
 import (
 	"context"
@@ -9,9 +9,11 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/iotest"
 
 	"github.com/gin-contrib/gzip"
 	"github.com/gin-gonic/gin"
+	"github.com/gin-gonic/gin/binding"
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemgin"
@@ -39,7 +41,7 @@ func (g ginCall) Send(status int, body string) {
 
 func (g ginCall) Stream(contentType string, write func(func(string)) error) {
 	g.c.Stream(func(io.Writer) bool {
-		plainCall{g.c.Writer, g.c.Request}.Stream(contentType, write)
+		guardtest.HTTPCall{Writer: g.c.Writer, Request: g.c.Request}.Stream(contentType, write)
 		return false
 	})
 }
@@ -65,14 +67,8 @@ func TestGin(t *testing.T) {
 			router.Use(gzip.Gzip(gzip.BestSpeed), idemgin.Middleware(app.Guard))
 		}
 		router.Any("/items/:id", renderGinErrors, func(c *gin.Context) { app.Handle(ginCall{c}) })
-		return listen(t, router)
+		return guardtest.Listen(t, router)
 	}})
-}
-
-func newGuard(t *testing.T, options idemhttp.Options) (*idemhttp.Guard, *testkit.Log) {
-	t.Helper()
-	instance := testkit.NewInstance(t, testkit.MemoryStore(t), idem.Options{})
-	return testkit.Must(idemhttp.New(instance.Engine, options)), instance.Logs
 }
 
 func TestGinErrorRenderedFurtherOutIsNoEmptySuccess(t *testing.T) {
@@ -84,7 +80,7 @@ func TestGinErrorRenderedFurtherOutIsNoEmptySuccess(t *testing.T) {
 			runs.Add(1)
 			_ = c.Error(errNoItem)
 		})
-		url := listen(t, router)
+		url := guardtest.Listen(t, router)
 		testkit.Post(t, url, "k", "{}").WantFresh(t, 404)
 		if again := testkit.Post(t, url, "k", "{}"); policy == idem.Hold {
 			again.WantRefusal(t, 410, "result-not-stored", false).WantText(t, "ended in an error")
@@ -98,9 +94,9 @@ func TestGinErrorRenderedFurtherOutIsNoEmptySuccess(t *testing.T) {
 func TestGinBodyThatMiddlewareHasBoundIsStillCompared(t *testing.T) {
 	guard, _ := newGuard(t, idemhttp.Options{})
 	router := gin.New()
-	router.Use(func(c *gin.Context) { testkit.Check(c.ShouldBindBodyWithJSON(new(struct{}))) }, idemgin.Middleware(guard))
+	router.Use(func(c *gin.Context) { testkit.Check(c.ShouldBindBodyWith(new(struct{}), binding.JSON)) }, idemgin.Middleware(guard))
 	router.POST("/", func(c *gin.Context) { c.String(http.StatusCreated, rand.Text()) })
-	url := listen(t, router)
+	url := guardtest.Listen(t, router)
 	first := testkit.Post(t, url, "k", `{"amount":1}`).WantFresh(t, 201)
 	testkit.Post(t, url, "k", `{"amount":1}`).WantReplayOf(t, first)
 	testkit.Post(t, url, "k", `{"amount":2}`).WantRefusal(t, 422, "key-reused", false)
@@ -108,32 +104,50 @@ func TestGinBodyThatMiddlewareHasBoundIsStillCompared(t *testing.T) {
 	testkit.Post(t, url+"/missing", "other", "{}").WantReplayOf(t, missing)
 }
 
-type failingReader struct{}
-
-func (failingReader) Read([]byte) (int, error) { return 0, io.ErrUnexpectedEOF }
-
-func halfABody() io.Reader { return io.MultiReader(strings.NewReader("half"), failingReader{}) }
-
 func TestGinsWaysToEnd(t *testing.T) {
 	guard, _ := newGuard(t, idemhttp.Options{})
 	router := gin.New()
 	router.Use(gin.RecoveryWithWriter(io.Discard), idemgin.Middleware(guard))
 	router.POST("/declined", func(c *gin.Context) { c.String(http.StatusPaymentRequired, "declined") })
-	url := listen(t, router)
+	url := guardtest.Listen(t, router)
 	for name, way := range map[string]struct {
 		handle       gin.HandlerFunc
 		first, again int // a first of 0 is a broken connection
 	}{
-		"noted":     {func(c *gin.Context) { _ = c.Error(errNoItem); c.Status(204) }, 204, 204},
-		"coded":     {func(c *gin.Context) { c.AbortWithStatusJSON(200, "code 7"); _ = c.Error(errNoItem) }, 200, 200},
-		"unseen":    {func(c *gin.Context) { _ = c.Error(errNoItem) }, 500, 410},
-		"no-source": {func(c *gin.Context) { c.DataFromReader(200, -1, "text/plain", failingReader{}, nil) }, 500, 410},
-		"half":      {func(c *gin.Context) { c.DataFromReader(200, -1, "text/plain", halfABody(), nil) }, 502, 500},
-		"rerouted":  {func(c *gin.Context) { c.Request.URL.Path = "/declined"; router.HandleContext(c) }, 0, 500},
+		"noted":  {func(c *gin.Context) { _ = c.Error(errNoItem); c.Status(204) }, 204, 204},
+		"coded":  {func(c *gin.Context) { c.AbortWithStatusJSON(200, "code 7"); _ = c.Error(errNoItem) }, 200, 200},
+		"unseen": {func(c *gin.Context) { _ = c.Error(errNoItem) }, 500, 410},
+		"no-source": {func(c *gin.Context) {
+			c.DataFromReader(200, -1, "text/plain", iotest.ErrReader(io.ErrUnexpectedEOF), nil)
+		}, 500, 410},
+		"half":     {func(c *gin.Context) { c.DataFromReader(200, -1, "text/plain", halfABody(), nil) }, 502, 500},
+		"rerouted": {func(c *gin.Context) { c.Request.URL.Path = "/declined"; router.HandleContext(c) }, 0, 500},
 	} {
 		router.POST("/"+name, way.handle)
 		if first, again := testkit.Post(t, url+"/"+name, name, ""), testkit.Post(t, url+"/"+name, name, ""); first.Status != way.first || again.Status != way.again {
 			t.Errorf("%s got %+v, and then %+v", name, first, again)
 		}
 	}
+}
+
+func TestRequiredAppliesToADeleteRoute(t *testing.T) {
+	guard, _ := newGuard(t, idemhttp.Options{Required: true})
+	router := gin.New()
+	router.DELETE("/items/:id", idemgin.Middleware(guard), func(c *gin.Context) { c.Status(http.StatusNoContent) })
+	url := guardtest.Listen(t, router)
+	send := func(headers ...string) testkit.Answer {
+		return testkit.Send(testkit.Client(), testkit.NewRequest(t.Context(), "DELETE", url+"/items/7", "", headers...))
+	}
+	send().WantRefusal(t, 400, "key-missing", false)
+	send("Idempotency-Key: k").WantFresh(t, 204)
+}
+
+func newGuard(t *testing.T, options idemhttp.Options) (*idemhttp.Guard, *testkit.Log) {
+	t.Helper()
+	instance := testkit.NewInstance(t, testkit.MemoryStore(t), idem.Options{})
+	return testkit.Must(idemhttp.New(instance.Engine, options)), instance.Logs
+}
+
+func halfABody() io.Reader {
+	return io.MultiReader(strings.NewReader("half"), iotest.ErrReader(io.ErrUnexpectedEOF))
 }
