@@ -135,13 +135,7 @@ func (r *Run) Settle(report Report) error {
 		report.Interrupted = r.Interrupted()
 	}
 	r.ctx.cancel(context.Canceled)
-	if report.Outcome > WorkRefused {
-		report.Outcome = WorkCrashed
-	}
-	if isUncertain(report.Err) && report.Outcome != WorkInconclusive && report.Outcome != WorkCrashed {
-		report.Outcome = WorkUncertain
-	}
-	row := findRule(report.Outcome, r.facts(&report))
+	row := report.rule(r.facts())
 	r.settledBy = row
 	if row.when == saidRetryable {
 		r.undoSteps()
@@ -164,11 +158,23 @@ func (r *Run) Settle(report Report) error {
 
 var errStoppedHalfWay = errors.New("the work stopped after a step or a nested call")
 
-// facts gathers what the settlement table asks about.
-func (r *Run) facts(report *Report) fact {
+// facts returns what only the Run knows of what the settlement table asks about.
+func (r *Run) facts() fact {
 	facts := fact(r.stepFacts.Load())
-	if (r.retryable.Load() || isRetryable(report.Err)) && !isUncertain(report.Err) {
+	if r.retryable.Load() {
 		facts |= saidRetryable
+	}
+	if r.policy.OnFailure == Hold {
+		facts |= underHold
+	}
+	return facts
+}
+
+// rule returns the row of the settlement table that applies to this report, given these further facts.
+func (report *Report) rule(facts fact) *rule {
+	outcome := report.Outcome
+	if outcome > WorkRefused { // work that says it continues cannot be settled as anything better
+		outcome = WorkCrashed
 	}
 	if report.Interrupted != nil {
 		facts |= interrupted
@@ -176,11 +182,25 @@ func (r *Run) facts(report *Report) fact {
 	if invitesRetry(report.Err) {
 		facts |= returnedRefusal
 	}
-	if r.policy.OnFailure == Hold {
-		facts |= underHold
+	if isRetryable(report.Err) {
+		facts |= saidRetryable
 	}
-	return facts
+	if isUncertain(report.Err) {
+		facts &^= saidRetryable
+		if outcome != WorkInconclusive && outcome != WorkCrashed {
+			outcome = WorkUncertain
+		}
+	}
+	return findRule(outcome, facts)
 }
+
+// HasAnswer reports whether the caller may be given the work's own answer, as far as the report alone can tell.
+// It is for work that runs without a record. [Run.Settle] decides the same for work that has one.
+func (report *Report) HasAnswer() bool { return !report.rule(0).refuse }
+
+// MayBeRunning reports whether the work may still be going on elsewhere, as far as the report
+// alone can tell. A lock that guards such work must be left to lapse, and must not be unlocked.
+func (report *Report) MayBeRunning() bool { return report.rule(0).then == leaveUnknownAndWait }
 
 // cause joins the work's error with the reason why the work was cancelled.
 func (report *Report) cause() error {

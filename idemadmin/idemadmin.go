@@ -16,7 +16,7 @@ import (
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/cached"
 	"github.com/idem/idem/internal/census"
-	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem/internal/httpsyntax"
 )
 
 // Options configure the handler. The zero value answers only this machine.
@@ -85,7 +85,7 @@ func (a *admin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 // isLocal is false for a page that has rebound its name to this machine, and for what a proxy here passes on.
 func isLocal(r *http.Request) bool {
-	return httpcore.IsLoopback(r.RemoteAddr) && httpcore.IsLoopback(r.Host) && r.Header["X-Forwarded-For"] == nil && r.Header["Forwarded"] == nil
+	return httpsyntax.IsLoopback(r.RemoteAddr) && httpsyntax.IsLoopback(r.Host) && r.Header["X-Forwarded-For"] == nil && r.Header["Forwarded"] == nil
 }
 
 // Problem is the body of an error, as in RFC 9457.

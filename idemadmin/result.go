@@ -5,7 +5,7 @@ import (
 	"encoding/json"
 	"net/http"
 
-	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem/idemhttp"
 )
 
 // Result is what the repeats of a record get.
@@ -26,7 +26,7 @@ const (
 
 func decodeResult(stored []byte, whole bool) *Result {
 	var result Result
-	if response, isHTTP := httpcore.DecodeResponse(stored); isHTTP {
+	if response, isHTTP := idemhttp.DecodeResponse(stored); isHTTP {
 		result = Result{Status: response.Status, Headers: response.Header, Body: response.Body}
 	} else if len(stored) > 0 {
 		result.Body = stored[1:] // behind its kind
@@ -54,7 +54,7 @@ func (r *Result) encode(record *Record) ([]byte, error) {
 	if record.Strategy == "webhook" && r.Status/100 != 2 || record.Strategy != "key" && r.Status/100 == 4 {
 		return nil, refuse(http.StatusBadRequest, "Under the strategy of record %s, status %d says that nothing happened, and would be replayed to every later try. Release it instead.", record.ID, r.Status)
 	}
-	stored, err := httpcore.EncodeResponse(httpcore.Response{Status: r.Status, Header: r.Headers, Body: r.Body})
+	stored, err := idemhttp.EncodeResponse(idemhttp.Response{Status: r.Status, Header: r.Headers, Body: r.Body})
 	if err != nil {
 		return nil, refuse(http.StatusBadRequest, "The result cannot be stored: %v.", err)
 	}

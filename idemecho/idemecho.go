@@ -11,8 +11,7 @@ import (
 	"github.com/labstack/echo/v5"
 
 	"github.com/idem/idem/idemhttp"
-	"github.com/idem/idem/internal/httpcore"
-	"github.com/idem/idem/internal/httpguard"
+	"github.com/idem/idem/idemhttp/adapter"
 )
 
 // Middleware guards the handlers that follow it.
@@ -21,13 +20,15 @@ func Middleware(guard *idemhttp.Guard) echo.MiddlewareFunc {
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c *echo.Context) error {
 			w, r := c.Response(), c.Request()
-			if httpcore.IsSafe(r.Method) {
+			if adapter.IsSafe(r.Method) {
 				return next(c)
-			} else if adapted.Protect(w, r, &chain{c, next}) {
+			}
+			protected := adapted.Protect(w, r, &chain{c, next})
+			if protected {
 				return nil
 			}
-			if response, err := echo.UnwrapResponse(w); err == nil && httpguard.DropsRelease(r.Context()) {
-				dropRelease := func() { delete(w.Header(), httpcore.ReleaseHeader) }
+			if response, err := echo.UnwrapResponse(w); err == nil && adapter.DropsRelease(r.Context()) {
+				dropRelease := func() { delete(w.Header(), idemhttp.ReleaseHeader) }
 				response.Before(dropRelease)
 				defer dropRelease()
 			}
@@ -42,7 +43,7 @@ type chain struct {
 	next echo.HandlerFunc
 }
 
-func (ch *chain) Serve(w http.ResponseWriter, r *http.Request) httpguard.Ending {
+func (ch *chain) Serve(w http.ResponseWriter, r *http.Request) adapter.Ending {
 	c := ch.c
 	defer c.SetResponse(c.Response())
 	defer c.SetRequest(c.Request())
@@ -53,13 +54,14 @@ func (ch *chain) Serve(w http.ResponseWriter, r *http.Request) httpguard.Ending 
 	c.SetRequest(r)
 	err := ch.next(c)
 	if err == nil {
-		return httpguard.Answered
+		return adapter.Answered
 	}
-	broken := inner.Committed && httpguard.MayBeBroken(inner.Status)
-	if c.Echo().HTTPErrorHandler(c, err); broken {
-		return httpguard.Broken
+	broken := inner.Committed && adapter.MayBeBroken(inner.Status)
+	c.Echo().HTTPErrorHandler(c, err)
+	if broken {
+		return adapter.Broken
 	}
-	return httpguard.Answered
+	return adapter.Answered
 }
 
 func (ch *chain) Describe(*http.Request) *http.Request { return Request(ch.c) }
@@ -76,7 +78,7 @@ type contextKey struct{}
 func Request(c *echo.Context) *http.Request {
 	r := c.Request().WithContext(context.WithValue(c.Request().Context(), contextKey{}, c))
 	for _, param := range c.PathValues() {
-		r.SetPathValue(param.Name, httpcore.PathValue(param.Value, r.URL.Path))
+		r.SetPathValue(param.Name, adapter.PathValue(param.Value, r.URL.Path))
 	}
 	return r
 }
@@ -84,7 +86,7 @@ func Request(c *echo.Context) *http.Request {
 // FromContext turns a function of Echo's context into an idemhttp.Options.Scope or Lock.Name.
 // For a request that has not come through this package it gives nothing, which the guard refuses.
 func FromContext(read func(*echo.Context) string) func(*http.Request) string {
-	return httpguard.FromContext(contextKey{}, read)
+	return adapter.FromContext(contextKey{}, read)
 }
 
 // TokenHandler is [idemhttp.Guard.TokenHandler].

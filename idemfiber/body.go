@@ -10,12 +10,10 @@ import (
 	"time"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/fingerprint"
-	"github.com/idem/idem/internal/httpcore"
-	"github.com/idem/idem/internal/httpguard"
+	"github.com/idem/idem/idemhttp/adapter"
 )
 
-func (v *view) ReadBody(timeout time.Duration, spool httpcore.Filler) error {
+func (v *view) ReadBody(timeout time.Duration, spool adapter.Filler) error {
 	request := v.c.Request()
 	header := &request.Header
 	isForm := len(header.MultipartFormBoundary()) > 0 && len(header.ContentEncoding()) == 0
@@ -42,7 +40,7 @@ func (v *view) ReadBody(timeout time.Duration, spool httpcore.Filler) error {
 	return v.fill(spool, body)
 }
 
-func (v *view) fill(spool httpcore.Filler, body []byte) error {
+func (v *view) fill(spool adapter.Filler, body []byte) error {
 	v.body.Reset(body)
 	_, err := spool.Fill(&v.body, int64(len(body)))
 	return err
@@ -82,7 +80,7 @@ func writeFile(parts *multipart.Writer, file *multipart.FileHeader) error {
 	return err
 }
 
-func (v *view) readStream(timeout time.Duration, spool httpcore.Filler) (int64, error) {
+func (v *view) readStream(timeout time.Duration, spool adapter.Filler) (int64, error) {
 	request, conn := v.c.Request(), v.c.RequestCtx().Conn()
 	if conn != nil && v.c.App().Server().ReadTimeout <= 0 {
 		// These fail on a connection that is closed, which the read reports.
@@ -113,16 +111,9 @@ type wholeStream struct {
 
 func (s *wholeStream) Read(p []byte) (int, error) {
 	n, err := s.Reader.Read(p)
-	if s.left -= int64(n); err == io.EOF && s.left > 0 {
+	s.left -= int64(n)
+	if err == io.EOF && s.left > 0 {
 		err = io.ErrUnexpectedEOF
 	}
 	return n, err
-}
-
-// lendBody gives the handler the guard's copy of a body that came as a stream.
-func (v *view) lendBody(body fingerprint.Body) {
-	if v.streamed {
-		v.lent = new(httpguard.LentBody).Lend(body)
-		v.c.Request().SetBodyStream(v.lent, int(body.Len()))
-	}
 }

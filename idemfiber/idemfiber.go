@@ -1,10 +1,11 @@
 // Package idemfiber is the middleware of package idemhttp for Fiber v3, with all its strategies and locks.
 //
-// An error that the handler of a protected request returns goes to the app's ErrorHandler at once, so that its
-// response is stored. Middleware further out sees that response, and no error. The handler's run context is c.Context().
+// If the handler of a protected request returns an error, the error goes to the app's ErrorHandler at once, so that
+// the response to it is stored. Middleware further out sees that response, and no error. The handler's context is c.Context().
 package idemfiber
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"net"
@@ -14,107 +15,154 @@ import (
 
 	"github.com/gofiber/fiber/v3"
 
+	"github.com/idem/idem"
 	"github.com/idem/idem/idemhttp"
-	"github.com/idem/idem/internal/httpcore"
-	"github.com/idem/idem/internal/httpguard"
+	"github.com/idem/idem/idemhttp/adapter"
 )
 
-// Middleware guards the handlers that follow it. For a path: source it must be on the route itself.
+// Middleware guards the handlers that follow it. If the guard has a path: source, the middleware must be on the route itself.
 func Middleware(guard *idemhttp.Guard) fiber.Handler {
 	adapted := guard.ForAdapter()
 	return func(c fiber.Ctx) error {
-		if httpcore.IsSafe(c.Method()) {
+		if adapter.IsSafe(c.Method()) {
 			return c.Next()
 		}
-		call, _ := calls.Get().(*call)
-		call.c, call.guard, call.ctx, call.writer.response = c, adapted, c.Context(), c.Response()
-		if call.x.Protects(adapted.Core, &call.view) {
+		call, _ := calls.Get().(*state)
+		call.c, call.ctx = c, c.Context()
+		call.writer.response, call.writer.conn = c.Response(), c.RequestCtx().Conn()
+		call.exchange = adapted.Open(&call.view)
+		if call.exchange != nil {
 			return call.protect()
 		}
-		dropsRelease := httpguard.DropsRelease(call.ctx)
+		dropsRelease := adapter.DropsRelease(call.ctx)
 		call.release()
 		err := c.Next()
 		if dropsRelease && !isTakenOver(c) {
-			c.Response().Header.Del(httpcore.ReleaseHeader)
+			c.Response().Header.Del(idemhttp.ReleaseHeader)
 		}
 		return err
 	}
 }
 
-// call is what one request needs and its handler never sees, so it can be reused.
-type call struct {
+// state is what the middleware knows about one request. The handler never sees it, so it can be reused. It implements [adapter.Handler].
+type state struct {
 	view
-	x      httpcore.Exchange
-	writer writer
+	exchange adapter.Exchange
+	work     context.Context // that of the handlers
+	writer   writer
+	// outer and fields are the response's headers before and after the handlers.
+	outer, fields []adapter.Field
+	takenOver     bool
 }
 
-var calls = sync.Pool{New: func() any { return &call{writer: writer{header: http.Header{}}} }}
+var calls = sync.Pool{New: func() any { return &state{writer: writer{header: http.Header{}}} }}
 
-func (call *call) release() {
-	call.view = view{}
+func (call *state) release() {
 	call.writer.reset()
+	*call = state{writer: call.writer, outer: call.outer[:0], fields: call.fields[:0]}
 	calls.Put(call)
 }
 
-func (call *call) end() {
-	if call.lent != nil {
-		_ = call.lent.Close() // it cannot fail
-	}
-	call.x.Close()
+func (call *state) end() {
+	call.exchange.Close()
 	call.release()
 }
 
-func (call *call) protect() error {
-	c, x, handedOver := call.c, &call.x, false
+// protect carries out what the guard decides about the request.
+func (call *state) protect() error {
+	c, x, streams := call.c, call.exchange, false
 	defer func() {
-		if !handedOver {
+		if !streams {
 			call.end()
 		}
 	}()
-	action, err := x.Begin()
+	action, err := x.Execute(call)
 	switch action {
-	case httpcore.Pass:
-		call.lendBody(x.Body())
+	case adapter.Pass:
+		call.lendBody()
 		return c.Next()
-	case httpcore.Replay:
-		var w http.ResponseWriter = call.writer.start()
-		if x.LargeReplay() {
-			w = &replayWriter{&call.writer, c.RequestCtx().Conn()}
-		}
-		err = x.Replay(w)
-		if call.writer.header["Trailer"] != nil { // a body of known length has none, so they go as headers
+	case adapter.Replay:
+		err = x.Replay(call.writer.start())
+		if call.writer.header["Trailer"] != nil { // a body of known length has no trailers, so they go as headers
 			c.Response().Header.Del("Trailer")
 		}
-	case httpcore.Run:
-		if err = call.run(); errors.Is(err, errStreams) {
-			handedOver = true
-			call.stream()
-			return nil
-		} else if err == nil || errors.Is(err, errTakenOver) {
-			return nil
-		}
-		call.writer.restore(x.Outer)
-	case httpcore.Refuse:
+	case adapter.Stream:
+		streams = true
+		call.stream()
+		return nil
 	}
-	if errors.Is(err, httpcore.ErrCutOff) {
+	switch {
+	case err == nil || call.takenOver: // Fiber answers a request that it has taken over
+	case errors.Is(err, adapter.ErrCutOff):
 		return c.Drop()
-	} else if err != nil {
-		call.guard.Refuse(call.writer.start(), call.described(), x.Refusal(err))
+	default:
+		x.Refuse(call.writer.start(), err)
 	}
 	return nil
 }
 
-var (
-	errStreams   = errors.New("the body is yet to be written")
-	errTakenOver = errors.New("the handler has timed out, or has taken the connection")
-)
+// Run calls the handlers. Fiber goes through them only once, so every report is final.
+func (call *state) Run(ctx context.Context) (report idem.Report) {
+	returned := false
+	defer func() {
+		if !returned {
+			call.c.SetContext(call.ctx)
+			report = call.exchange.Crashed(recover())
+		}
+	}()
+	report = call.runHandlers(ctx)
+	report.Final, returned = true, true
+	return report
+}
+
+// runHandlers leaves a complete response where it is, and only records it.
+func (call *state) runHandlers(ctx context.Context) idem.Report {
+	c := call.c
+	call.work, call.outer = ctx, call.writer.fields(call.outer)
+	call.lendBody()
+	c.SetContext(ctx)
+	err := c.Next()
+	if err != nil {
+		err = c.App().ErrorHandler(c, err)
+	}
+	if err != nil {
+		_ = c.SendStatus(http.StatusInternalServerError) // as Fiber does; it cannot fail
+	}
+	call.takenOver = isTakenOver(c) || isClosed(c.RequestCtx().Conn())
+	if call.takenOver {
+		return idem.Report{Outcome: idem.WorkUncertain, Err: errors.New("the handler has timed out, or has taken the connection")}
+	}
+	c.SetContext(call.ctx)
+	response := c.Response()
+	if response.IsBodyStream() {
+		return idem.Report{Outcome: idem.WorkContinues}
+	}
+	call.fields = call.writer.fields(call.fields)
+	response.Header.Del(idemhttp.ReleaseHeader)
+	return call.exchange.Record(adapter.Response{Status: response.StatusCode(), Outer: call.outer, Fields: call.fields, Body: response.Body()})
+}
+
+// Discard drops all that the handlers have made of the response, unless the response is out of reach.
+func (call *state) Discard() {
+	if !call.takenOver {
+		call.writer.restore(call.outer)
+	}
+}
+
+// lendBody gives the handlers the guard's copy of a body that came as a stream.
+func (call *state) lendBody() {
+	if call.streamed {
+		body, size := call.exchange.Body()
+		call.c.Request().SetBodyStream(body, int(size))
+	}
+}
 
 // isTakenOver reports whether the response is out of reach. After Fiber's timeout the handler may still be writing to it.
 func isTakenOver(c fiber.Ctx) bool {
 	return c.IsAbandoned() || c.RequestCtx().Hijacked()
 }
 
-// isClosed finds out whether the handler has called Drop or End. The server sets its own deadline later.
+// isClosed finds out whether the handler has called Drop or End. Clearing the deadline does no harm: the server sets its own later.
 func isClosed(conn net.Conn) bool {
 	switch conn.(type) {
 	case *net.TCPConn, *net.UnixConn, *tls.Conn:
@@ -123,44 +171,7 @@ func isClosed(conn net.Conn) bool {
 	return false
 }
 
-// run calls the handlers. A whole response stays where it is, and is only recorded.
-func (call *call) run() (err error) {
-	c, x, settled := call.c, &call.x, false
-	x.Outer = call.writer.fields(x.Outer)
-	defer func() {
-		if !settled {
-			c.SetContext(call.ctx)
-			err = x.Crashed(recover())
-		}
-	}()
-	call.lendBody(x.Body())
-	c.SetContext(x.Run.Context())
-	if err := c.Next(); err != nil && c.App().ErrorHandler(c, err) != nil {
-		_ = c.SendStatus(http.StatusInternalServerError) // as Fiber does; it cannot fail
-	}
-	if isTakenOver(c) || isClosed(c.RequestCtx().Conn()) {
-		settled = true
-		_ = x.Run.Abandon(errTakenOver) // Fiber answers
-		return errTakenOver
-	}
-	c.SetContext(call.ctx)
-	response := c.Response()
-	if response.IsBodyStream() {
-		settled = true
-		return errStreams
-	}
-	status, body := response.StatusCode(), response.Body()
-	x.Fields = call.writer.fields(x.Fields)
-	if x.RecordFields(status, response.Header.Del); httpcore.BodyAllowed(status) {
-		x.RecordBody(body)
-	}
-	// Fiber cannot tell silence from an empty 200, which is no answer from a handler that was told to stop.
-	err = x.Settle(nil, status == http.StatusOK && len(body) == 0)
-	settled = true
-	return err
-}
-
-// TokenHandler is [idemhttp.Guard.TokenHandler].
+// TokenHandler answers each request with a new form token, as [idemhttp.Guard.TokenHandler] does.
 func TokenHandler(guard *idemhttp.Guard) fiber.Handler {
 	handler := guard.TokenHandler()
 	return func(c fiber.Ctx) error {

@@ -11,23 +11,20 @@ import (
 	"github.com/gofiber/fiber/v3"
 	"github.com/valyala/fasthttp"
 
-	"github.com/idem/idem/internal/httpcore"
-	"github.com/idem/idem/internal/httpguard"
+	"github.com/idem/idem/idemhttp/adapter"
 )
 
-// view shows the core a request. Fiber reuses its buffers, so every text is a copy.
+// view implements [adapter.Request]. Fiber reuses its buffers, so every text is a copy.
 type view struct {
 	c     fiber.Ctx
 	ctx   context.Context
-	guard *httpguard.Guard
 	shown *http.Request // to the user's functions
 
 	body     bytes.Reader
-	lent     *httpguard.LentBody
 	streamed bool // the request's body came as a stream, which has been read
 }
 
-func (v *view) described() *http.Request {
+func (v *view) Describe() *http.Request {
 	if v.shown == nil {
 		v.shown = Request(v.c)
 	}
@@ -38,9 +35,6 @@ func (v *view) Context() context.Context     { return v.ctx }
 func (v *view) Method() string               { return v.c.Method() } // one of the app's own strings
 func (v *view) Host() string                 { return string(v.c.Request().Host()) }
 func (v *view) PathValue(name string) string { return pathValue(v.c, name) }
-func (v *view) Scope() string                { return strings.Clone(v.guard.Scope(v.described())) }
-func (v *view) LockName() string             { return v.guard.LockName(v.described()) }
-func (v *view) Verify(body []byte) error     { return v.guard.Verify(v.described(), body) }
 
 func (v *view) Route() string {
 	if endpoint := v.c.Endpoint(); endpoint != nil {
@@ -64,7 +58,7 @@ func (v *view) Target() (path, query string) {
 func pathValue(c fiber.Ctx, name string) string {
 	value := strings.Clone(c.Params(name))
 	if strings.Contains(value, "%") {
-		return httpcore.PathValue(value, string(c.Request().URI().Path()))
+		return adapter.PathValue(value, string(c.Request().URI().Path()))
 	}
 	return value
 }
@@ -78,7 +72,7 @@ func (v *view) Header(name string) (lines []string) {
 	return lines
 }
 
-func (v *view) OfferHeaders(to *httpcore.Headers) {
+func (v *view) OfferHeaders(to adapter.Headers) {
 	for key, value := range v.c.Request().Header.All() {
 		to.OfferLine(key, value)
 	}
@@ -130,5 +124,5 @@ func (b *lateBody) Read(p []byte) (int, error) {
 // FromContext turns a function of Fiber's context into an idemhttp.Options.Scope or Lock.Name.
 // For a request that has not come through this package it gives nothing, which the guard refuses.
 func FromContext(read func(fiber.Ctx) string) func(*http.Request) string {
-	return httpguard.FromContext(contextKey{}, read)
+	return adapter.FromContext(contextKey{}, read)
 }

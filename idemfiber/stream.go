@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"io"
-	"net"
 	"net/http"
 	"reflect"
 	"strconv"
@@ -12,31 +11,32 @@ import (
 
 	"github.com/valyala/fasthttp"
 
-	"github.com/idem/idem/internal/httpcore"
-	"github.com/idem/idem/internal/httpguard"
+	"github.com/idem/idem/idemhttp/adapter"
 )
 
 // stream records a body that Fiber would write only after the handlers have returned. It returns when the
 // response may start. A goroutine then feeds the body to the server, settles the record and ends the call.
-func (call *call) stream() {
-	x, w, r := &call.x, call.writer.start(), call.described()
+func (call *state) stream() {
+	x, w := call.exchange, call.writer.start()
+	call.Describe() // a refusal needs that copy of the request after Fiber has reused its context
 	source, status := takeStream(w.response), w.response.StatusCode()
 	if size := source.Header.ContentLength(); size >= 0 {
 		w.header["Content-Length"] = []string{strconv.Itoa(size)}
 	}
-	c, work, ended := call.c, x.Run.Context(), make(chan struct{})
-	flow := &flow{writer: w, work: work, conn: c.RequestCtx().Conn(), started: make(chan struct{})}
+	c, work, ended := call.c, call.work, make(chan struct{})
+	flow := &flow{writer: w, work: work, started: make(chan struct{})}
 	go func() {
 		defer close(ended)
 		defer call.end()
-		err := httpguard.Capture(x, flow, func(w http.ResponseWriter) httpguard.Ending {
-			if w.WriteHeader(status); source.BodyWriteTo(flushing{w, work}) != nil {
+		err := x.Stream(flow, call.outer, func(w http.ResponseWriter) adapter.Ending {
+			w.WriteHeader(status)
+			if err := source.BodyWriteTo(flushing{w, work}); err != nil {
 				panic(http.ErrAbortHandler) // whatever feeds the stream may still be at work
 			}
-			return httpguard.Answered
+			return adapter.Answered
 		})
-		if err != nil && !errors.Is(err, httpcore.ErrCutOff) {
-			call.guard.Refuse(w, r, x.Refusal(err))
+		if err != nil && !errors.Is(err, adapter.ErrCutOff) {
+			x.Refuse(w, err)
 		}
 		flow.end(err)
 	}()
@@ -76,7 +76,6 @@ func (f flushing) Write(part []byte) (int, error) {
 type flow struct {
 	*writer
 	work    context.Context
-	conn    net.Conn
 	slow    *time.Timer
 	started chan struct{}
 	pipe    *io.PipeWriter
@@ -92,7 +91,7 @@ func (f *flow) WriteHeader(status int) {
 	body, f.pipe = io.Pipe()
 	f.response.SetBodyStream(body, size)
 	if f.work.Err() != nil { // it is settled, so no run timeout frees it from a client that does not read
-		f.slow = time.AfterFunc(httpcore.SlowClientTime, func() { _ = f.SetWriteDeadline(time.Now()) })
+		f.slow = time.AfterFunc(adapter.SlowClientTime, func() { _ = f.SetWriteDeadline(time.Now()) })
 	}
 	close(f.started)
 }
@@ -100,7 +99,7 @@ func (f *flow) WriteHeader(status int) {
 func (f *flow) Write(part []byte) (int, error) { return f.pipe.Write(part) }
 
 // SetWriteDeadline frees a write that is stuck on its client, once the work is cancelled.
-func (f *flow) SetWriteDeadline(time.Time) error { return f.pipe.CloseWithError(httpcore.ErrCutOff) }
+func (f *flow) SetWriteDeadline(time.Time) error { return f.pipe.CloseWithError(adapter.ErrCutOff) }
 
 func (f *flow) end(err error) {
 	if f.pipe == nil {

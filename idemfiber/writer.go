@@ -9,15 +9,17 @@ import (
 
 	"github.com/valyala/fasthttp"
 
-	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem/idemhttp"
+	"github.com/idem/idem/idemhttp/adapter"
 )
 
 // writer is Fiber's response as an http.ResponseWriter, for replays and refusals.
 type writer struct {
 	response *fasthttp.Response
+	conn     net.Conn
 	header   http.Header
 	sent     bool
-	before   []httpcore.Field // what the response had at the start
+	before   []adapter.Field // what the response had at the start
 
 	// Copies of the response's headers, which are valid until reset.
 	text   []byte
@@ -26,7 +28,7 @@ type writer struct {
 
 func (w *writer) reset() {
 	clear(w.header)
-	w.response, w.before, w.text, w.values = nil, w.before[:0], w.text[:0], w.values[:0]
+	*w = writer{header: w.header, before: w.before[:0], text: w.text[:0], values: w.values[:0]}
 }
 
 func (w *writer) keep(text []byte) string {
@@ -36,7 +38,7 @@ func (w *writer) keep(text []byte) string {
 }
 
 // fields appends the response's headers, apart from the length, which the server works out.
-func (w *writer) fields(dst []httpcore.Field) []httpcore.Field {
+func (w *writer) fields(dst []adapter.Field) []adapter.Field {
 	for key, value := range w.response.Header.All() {
 		name := http.CanonicalHeaderKey(w.keep(key))
 		if name == "Content-Length" {
@@ -44,10 +46,10 @@ func (w *writer) fields(dst []httpcore.Field) []httpcore.Field {
 		}
 		w.values = append(w.values, w.keep(value))
 		line := slices.Clip(w.values[len(w.values)-1:])
-		if i := slices.IndexFunc(dst, func(field httpcore.Field) bool { return field.Name == name }); i >= 0 {
+		if i := slices.IndexFunc(dst, func(field adapter.Field) bool { return field.Name == name }); i >= 0 {
 			dst[i].Values = append(dst[i].Values, line...)
 		} else {
-			dst = append(dst, httpcore.Field{Name: name, Values: line})
+			dst = append(dst, adapter.Field{Name: name, Values: line})
 		}
 	}
 	return dst
@@ -59,7 +61,7 @@ func (w *writer) start() *writer {
 	return w
 }
 
-func (w *writer) show(fields []httpcore.Field) {
+func (w *writer) show(fields []adapter.Field) {
 	clear(w.header)
 	for _, field := range fields {
 		w.header[field.Name] = field.Values
@@ -67,7 +69,7 @@ func (w *writer) show(fields []httpcore.Field) {
 }
 
 // restore drops all that the handler has made of the response.
-func (w *writer) restore(outer []httpcore.Field) {
+func (w *writer) restore(outer []adapter.Field) {
 	w.start().show(outer)
 	w.WriteHeader(http.StatusOK)
 }
@@ -92,7 +94,7 @@ func (w *writer) WriteHeader(status int) {
 			switch name {
 			case contentType:
 				target.SetContentType(value)
-			case httpcore.ReplayedHeader: // which spares fasthttp a look at its spelling
+			case idemhttp.ReplayedHeader: // which spares fasthttp a look at its spelling
 				target.SetCanonical(replayedHeader, []byte(value))
 			default:
 				target.Add(name, value)
@@ -103,7 +105,7 @@ func (w *writer) WriteHeader(status int) {
 
 const contentType = "Content-Type"
 
-var replayedHeader = []byte(httpcore.ReplayedHeader)
+var replayedHeader = []byte(idemhttp.ReplayedHeader)
 
 func (w *writer) Write(part []byte) (int, error) {
 	if !w.sent {
@@ -113,14 +115,8 @@ func (w *writer) Write(part []byte) (int, error) {
 	return len(part), nil
 }
 
-// replayWriter lets the server read a large replay from where the guard keeps it.
-type replayWriter struct {
-	*writer
-	conn net.Conn
-}
-
-// TakeBody implements [httpcore.BodyTaker].
-func (w *replayWriter) TakeBody(body io.ReadCloser, size int64) (disconnect func()) {
+// TakeBody implements [adapter.BodyTaker]. It lets the server read a large replay from where the guard keeps it.
+func (w *writer) TakeBody(body io.ReadCloser, size int64) (disconnect func()) {
 	w.response.SetBodyStream(body, int(size))
 	conn := w.conn
 	return func() {

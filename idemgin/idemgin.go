@@ -12,15 +12,14 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/idem/idem/idemhttp"
-	"github.com/idem/idem/internal/httpcore"
-	"github.com/idem/idem/internal/httpguard"
+	"github.com/idem/idem/idemhttp/adapter"
 )
 
 // Middleware guards the handlers that follow it.
 func Middleware(guard *idemhttp.Guard) gin.HandlerFunc {
 	adapted := guard.ForAdapter()
 	return func(c *gin.Context) {
-		if httpcore.IsSafe(c.Request.Method) {
+		if adapter.IsSafe(c.Request.Method) {
 			return
 		}
 		if cached, found := c.Get(gin.BodyBytesKey); found { // ShouldBindBodyWith has consumed the body
@@ -28,11 +27,13 @@ func Middleware(guard *idemhttp.Guard) gin.HandlerFunc {
 			c.Request.Body = io.NopCloser(bytes.NewReader(body))
 		}
 		next := &chain{c: c, outer: outerWriter{c.Writer}}
-		if adapted.Protect(&next.outer, c.Request, next) {
-			if c.Abort(); next.inner.Written() {
+		protected := adapted.Protect(&next.outer, c.Request, next)
+		if protected {
+			c.Abort()
+			if next.inner.Written() {
 				c.Writer.WriteHeaderNow()
 			}
-		} else if httpguard.DropsRelease(c.Request.Context()) {
+		} else if adapter.DropsRelease(c.Request.Context()) {
 			passing := &passingWriter{next.outer}
 			c.Writer = passing
 			c.Next()
@@ -48,7 +49,7 @@ type chain struct {
 	inner innerWriter
 }
 
-func (ch *chain) Serve(w http.ResponseWriter, r *http.Request) httpguard.Ending {
+func (ch *chain) Serve(w http.ResponseWriter, r *http.Request) adapter.Ending {
 	c, request, inner, writtenBefore := ch.c, ch.c.Request, &ch.inner, ch.outer.Written()
 	defer func() { c.Writer, c.Request = ch.outer.ResponseWriter, request }()
 	*inner = innerWriter{w: w, c: c, ctx: r.Context(), status: ch.outer.Status(), errors: len(c.Errors)}
@@ -57,22 +58,23 @@ func (ch *chain) Serve(w http.ResponseWriter, r *http.Request) httpguard.Ending 
 	failed := len(c.Errors) > inner.errors
 	switch {
 	case !inner.written && !writtenBefore && ch.outer.Written(): // as by HandleContext
-		return httpguard.Bypassed
-	case inner.written && failed && c.IsAborted() && httpguard.MayBeBroken(inner.status) && inner.Header().Get("Content-Type") != ginJSON:
-		return httpguard.Broken // as Gin leaves a render that has failed
+		return adapter.Bypassed
+	case inner.written && failed && c.IsAborted() && adapter.MayBeBroken(inner.status) && inner.Header().Get("Content-Type") != ginJSON:
+		return adapter.Broken // as Gin leaves a render that has failed
 	case inner.written:
 	case failed && inner.noted && inner.status < http.StatusBadRequest && !c.IsAborted(): // an error that was only noted
 		inner.WriteHeaderNow()
 	case failed:
 		// If nobody answers it, it must not pass for a success.
-		if ch.outer.WriteHeader(inner.status); inner.status < http.StatusBadRequest {
+		ch.outer.WriteHeader(inner.status)
+		if inner.status < http.StatusBadRequest {
 			ch.outer.WriteHeader(http.StatusInternalServerError)
 		}
-		return httpguard.Unanswered
+		return adapter.Unanswered
 	case inner.noted || inner.status != http.StatusOK:
 		w.WriteHeader(inner.status)
 	}
-	return httpguard.Answered
+	return adapter.Answered
 }
 
 // ginJSON is the type of c.JSON, which writes all or nothing.
@@ -102,7 +104,7 @@ func Request(c *gin.Context) *http.Request {
 // FromContext turns a function of Gin's context into an idemhttp.Options.Scope or Lock.Name.
 // For a request that has not come through this package it gives nothing, which the guard refuses.
 func FromContext(read func(*gin.Context) string) func(*http.Request) string {
-	return httpguard.FromContext(contextKey{}, read)
+	return adapter.FromContext(contextKey{}, read)
 }
 
 // TokenHandler is [idemhttp.Guard.TokenHandler].

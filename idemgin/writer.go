@@ -10,7 +10,7 @@ import (
 
 	"github.com/gin-gonic/gin"
 
-	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem/idemhttp"
 )
 
 // innerWriter gives the guard's writer Gin's manners: a status is only noted, until the first write.
@@ -99,7 +99,7 @@ func (w *outerWriter) Unwrap() http.ResponseWriter {
 // passingWriter keeps the release header from the client of a request that is not protected.
 type passingWriter struct{ outerWriter }
 
-func (w *passingWriter) dropRelease() { delete(w.Header(), httpcore.ReleaseHeader) }
+func (w *passingWriter) dropRelease() { delete(w.Header(), idemhttp.ReleaseHeader) }
 
 func (w *passingWriter) WriteHeaderNow() {
 	w.dropRelease()

@@ -14,8 +14,8 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemgrpc/internal/protosum"
-	"github.com/idem/idem/internal/keysyntax"
 	"github.com/idem/idem/keygen"
+	"github.com/idem/idem/keysyntax"
 )
 
 // ClientOptions configure [UnaryClientInterceptor]. The zero value suits a server on its defaults.

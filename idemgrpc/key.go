@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"github.com/idem/idem/internal/keysyntax"
+	"github.com/idem/idem/keysyntax"
 )
 
 // keyPlaces are where a call carries its key.

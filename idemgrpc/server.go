@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/keysyntax"
+	"github.com/idem/idem/keysyntax"
 )
 
 // UnaryServerInterceptor runs each call that has a key at most once, and gives every repeat the first

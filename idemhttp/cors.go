@@ -8,8 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/idem/idem/internal/httpcore"
-	"github.com/idem/idem/internal/httpguard"
+	"github.com/idem/idem/internal/httpsyntax"
 )
 
 const (
@@ -17,7 +16,7 @@ const (
 	allowCredentials = "Access-Control-Allow-Credentials"
 	allowHeaders     = "Access-Control-Allow-Headers"
 	requestHeaders   = "Access-Control-Request-Headers"
-	exposedHeaders   = httpcore.ReplayedHeader + ", " + httpcore.ErrorHeader + ", " + httpcore.ShouldRetryHeader + ", Retry-After"
+	exposedHeaders   = ReplayedHeader + ", " + ErrorHeader + ", " + ShouldRetryHeader + ", Retry-After"
 )
 
 // CORS returns middleware that lets pages on these origins send a key and read
@@ -30,7 +29,7 @@ const (
 func CORS(origins []string, keyHeaders ...string) (func(http.Handler) http.Handler, error) {
 	c := cors{keyHeaders: keyHeaders}
 	if len(keyHeaders) == 0 {
-		c.keyHeaders = []string{httpcore.DefaultKeyHeader, httpcore.TokenHeader}
+		c.keyHeaders = []string{DefaultKeyHeader, TokenHeader}
 	}
 	for _, text := range origins {
 		origin, err := parseOrigin(text)
@@ -68,14 +67,14 @@ func (c *cors) serve(w http.ResponseWriter, r *http.Request, next http.Handler) 
 	case r.Method == http.MethodOptions && r.Header.Get("Access-Control-Request-Method") != "":
 		c.preflight(w, r, next, origin)
 	default:
-		httpguard.ServeWithHeaderHook(w, r, next, func(header http.Header) {
+		serveWithHeaderHook(w, r, next, func(header http.Header) {
 			// A replay may carry the permission that the first caller's origin got.
 			allowed := header.Get(allowOrigin)
-			if stale := header.Get(httpcore.ReplayedHeader) != "" && allowed != "*" && allowed != origin; allowed == "" || stale {
+			if stale := header.Get(ReplayedHeader) != "" && allowed != "*" && allowed != origin; allowed == "" || stale {
 				header.Set(allowOrigin, origin)
 				header.Del(allowCredentials) // the application did not give that to this origin
 			}
-			if named && header.Get(httpcore.ErrorHeader) != "" {
+			if named && header.Get(ErrorHeader) != "" {
 				header.Set(allowCredentials, "true")
 			}
 			header.Add("Access-Control-Expose-Headers", exposedHeaders)
@@ -89,7 +88,7 @@ func (c *cors) serve(w http.ResponseWriter, r *http.Request, next http.Handler) 
 func (c *cors) preflight(w http.ResponseWriter, r *http.Request, next http.Handler, origin string) {
 	var others []string
 	for name := range strings.SplitSeq(strings.Join(r.Header[requestHeaders], ","), ",") {
-		if name = strings.TrimSpace(name); name != "" && !httpcore.HasToken(c.keyHeaders, name) {
+		if name = strings.TrimSpace(name); name != "" && !httpsyntax.HasToken(c.keyHeaders, name) {
 			others = append(others, name)
 		}
 	}
@@ -117,7 +116,7 @@ func (c *cors) preflight(w http.ResponseWriter, r *http.Request, next http.Handl
 }
 
 func varyByOrigin(header http.Header) {
-	if !httpcore.HasToken(header["Vary"], "Origin") {
+	if !httpsyntax.HasToken(header["Vary"], "Origin") {
 		header.Add("Vary", "Origin")
 	}
 }

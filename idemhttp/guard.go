@@ -9,141 +9,171 @@
 package idemhttp
 
 import (
-	"cmp"
-	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"net/http"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/httpcore"
-	"github.com/idem/idem/internal/httpguard"
+	"github.com/idem/idem/caller"
+	"github.com/idem/idem/idemhttp/adapter"
+	"github.com/idem/idem/internal/fingerprint"
+	"github.com/idem/idem/internal/httpsyntax"
+	"github.com/idem/idem/internal/verify/jwtauth"
+	"github.com/idem/idem/internal/verify/webhook"
+	"github.com/idem/idem/lock"
 )
 
-// Guard is the middleware. It is safe for concurrent use, and one can wrap many handlers.
+// The headers that idem reads and writes.
+const (
+	// DefaultKeyHeader carries the key, unless Options.KeyHeader names another header.
+	DefaultKeyHeader = "Idempotency-Key"
+	// ReplayedHeader is "true" on a replay.
+	ReplayedHeader = "Idempotent-Replayed"
+	// ReleaseHeader, set to "true" by a handler, says that nothing happened and frees the key. No client sees it.
+	ReleaseHeader = "Idempotency-Release"
+	// ErrorHeader has the code of a refusal.
+	ErrorHeader = "Idempotency-Error"
+	// ShouldRetryHeader says whether sending the same request again can help.
+	ShouldRetryHeader = "X-Should-Retry"
+)
+
+// Guard is the middleware. It is safe for concurrent use, and one Guard can wrap many handlers.
 type Guard struct {
-	guard   httpguard.Guard
-	options Options
-	// issuer is the core as it would be with the token strategy.
-	issuer func() *httpcore.Core
+	*service
+	// given are the options as the user gave them. In options the defaults are filled in.
+	given, options Options
+	// issuer is this guard as it would be with the token strategy.
+	issuer func() *Guard
+
+	watched       [watchedCount]string
+	callerRule    caller.Rule
+	scope         []httpsyntax.Source
+	credentials   []httpsyntax.Source
+	labels        []httpsyntax.Source
+	id            []httpsyntax.Source
+	trusted       bool
+	secretScope   bool
+	secretID      bool
+	fingerprinter *fingerprint.Fingerprinter
+	recover       idem.RecoverFunc[[]byte]
+	nonce         [12]byte // keeps its recent requests apart from those of other routes
+
+	locker     *lock.Locker // nil for a route without a lock
+	lockFrom   []httpsyntax.Source
+	lockedTime time.Duration
+
+	jwt      *jwtauth.Verifier
+	jwtFrom  httpsyntax.Source
+	sender   *webhook.Sender
+	idFields []string          // the parts of the id that are among the sender's signed fields
+	verifier *webhook.Verifier // nil where someone else verifies
 }
 
 // New returns a guard that keeps its records through engine.
 func New(engine *idem.Engine, options Options) (*Guard, error) {
-	buffers := options.Buffers
-	shared, err := httpcore.NewShared(engine, buffers.MaxMemoryBytes, buffers.MaxSpoolBytes, buffers.SpoolDir)
+	shared, err := newService(engine, options.Buffers)
 	if err != nil {
 		return nil, fmt.Errorf("idemhttp: %w", err)
 	}
-	return newGuard(shared, options, Options{})
+	return newGuard(shared, options, &Options{})
 }
 
-// With returns a guard for routes that need other options. change gets a copy of this guard's.
+// With returns a guard for routes that need other options. The function change gets a copy of this guard's options to edit.
 func (g *Guard) With(change func(*Options)) (*Guard, error) {
-	options := g.options
+	options := g.given
 	for _, list := range []*[]string{
 		&options.ScopeFrom, &options.Credentials, &options.Labels, &options.Ignore, &options.ID, &options.Lock.From,
 		&options.Webhook.Secrets, &options.Webhook.PublicKeys, &options.JWT.PublicKeys, &options.JWT.Secrets, &options.JWT.Audience,
 	} {
 		*list = slices.Clone(*list)
 	}
-	if change(&options); options.Buffers != g.options.Buffers {
+	change(&options)
+	if options.Buffers != g.given.Buffers {
 		return nil, errors.New("idemhttp: With cannot change Buffers, which all routes share: set them in New")
 	}
-	if options.Strategy == StrategyWebhook && g.options.Strategy != StrategyWebhook {
-		options.dropInherited(&g.options)
+	if options.Strategy == StrategyWebhook && g.given.Strategy != StrategyWebhook {
+		options.dropInherited(&g.given)
 	}
-	return newGuard(g.guard.Core.Shared, options, g.options)
+	return newGuard(g.service, options, &g.given)
 }
 
-func newGuard(shared *httpcore.Shared, options, inherited Options) (*Guard, error) {
-	core, err := httpcore.New(shared, options.forCore())
-	if err == nil {
-		err = options.checkUsed(inherited)
-	}
-	if err != nil {
+// newGuard checks the options. One that has no effect is an error, unless it is among the inherited ones.
+func newGuard(shared *service, options Options, inherited *Options) (*Guard, error) {
+	if err := options.validate(inherited); err != nil {
 		return nil, fmt.Errorf("idemhttp: %w", err)
 	}
-	guard := httpguard.Guard{Core: core, Scope: options.Scope, LockName: options.Lock.Name, Verify: options.Webhook.Verify}
-	if options.Refuse != nil {
-		guard.Render = func(w http.ResponseWriter, r *http.Request, refusal httpcore.Refusal) {
-			options.Refuse(w, r, Refusal(refusal))
+	g := &Guard{service: shared, given: options, options: options.withDefaults(shared.engine.Policy())}
+	g.prepare()
+	if err := g.setUpLock(); err != nil {
+		return nil, fmt.Errorf("idemhttp: %w", err)
+	}
+	g.issuer = sync.OnceValue(g.newIssuer)
+	return g, nil
+}
+
+// prepare works out from valid options what every request needs.
+func (g *Guard) prepare() {
+	options := &g.options
+	// None of these can fail, because validate has tried them.
+	g.credentials, _ = httpsyntax.ParseSources(options.Credentials)
+	g.scope, _ = httpsyntax.ParseSources(options.ScopeFrom)
+	g.labels, _ = httpsyntax.ParseSources(options.Labels)
+	g.id, _ = httpsyntax.ParseSources(options.ID)
+	g.jwtFrom, _ = httpsyntax.ParseSource(options.JWT.From)
+	g.jwt, _ = options.JWT.verifier(g.keySet(options.JWT.KeySetURL))
+	g.verifier, _ = options.Webhook.verifier()
+	g.sender = webhook.Find(string(options.Webhook.Sender))
+	for _, source := range g.id {
+		if source.Kind == g.sender.FieldKind {
+			g.idFields = append(g.idFields, source.Field())
 		}
 	}
-	return &Guard{guard: guard, options: options, issuer: sync.OnceValue(func() *httpcore.Core {
-		forTokens := options.forCore()
-		forTokens.Strategy, forTokens.ID, forTokens.Webhook = httpcore.Token, nil, httpcore.WebhookOptions{}
-		forTokens.Lock = httpcore.Lock{}
-		issuer, _ := httpcore.New(shared, forTokens) // valid, since the others were
-		return issuer
-	})}, nil
-}
+	rules, _ := options.fingerprintRules()
+	g.fingerprinter = fingerprint.New(rules)
 
-// Validate returns the error that [New] would find in the options, other than in Buffers.
-func (o Options) Validate() error {
-	core := o.forCore()
-	return cmp.Or(core.Validate(), o.checkUsed(Options{}))
-}
-
-func (o Options) checkUsed(inherited Options) error {
-	own, theirs := o.forCore(), inherited.forCore()
-	return own.CheckUsed(&theirs)
-}
-
-// EffectivePolicy returns the Policy of valid options with their strategy's defaults filled in,
-// as on an engine with the default policy. A field that stays zero is left to the engine.
-func (o Options) EffectivePolicy() idem.Policy {
-	return o.forCore().WithDefaults(idem.DefaultPolicy()).Policy
-}
-
-func (o Options) forCore() httpcore.Options {
-	core := httpcore.Options{
-		Route: o.Route, Strategy: httpcore.Strategy(o.Strategy), KeyHeader: o.KeyHeader, Required: o.Required,
-		ID: o.ID, TokenLifetime: o.TokenLifetime, Webhook: o.Webhook.forCore(), JWT: httpcore.JWT(o.JWT),
-		ScopeFunc: o.Scope != nil, ScopeFrom: o.ScopeFrom, ScopeTrusted: o.ScopeTrusted,
-		Credentials: o.Credentials, Labels: o.Labels, Ignore: o.Ignore, CompareBytes: o.CompareBytes,
-		RejectDuplicates: o.RejectDuplicates, ReplayDuplicates: o.ReplayDuplicates,
-		StoreCookies: o.StoreCookies, InProgressStatus: o.InProgressStatus,
-		MaxRequestBytes: o.MaxRequestBytes, MaxResponseBytes: o.MaxResponseBytes, BodyTimeout: o.BodyTimeout,
-		Policy: o.Policy, Lock: httpcore.Lock{Locker: o.Lock.Locker, From: o.Lock.From, NameFunc: o.Lock.Name != nil},
+	g.secretScope, g.secretID = slices.ContainsFunc(g.scope, g.isSecret), slices.ContainsFunc(g.id, g.isSecretID)
+	g.trusted = options.TrustsScope() && options.Strategy != StrategyWebhook // which is bound to no caller anyway
+	g.callerRule = newCallerRule(options.KeyHeader, g.credentials)
+	if options.Strategy == StrategyToken { // a form's cookies change under it
+		g.credentials = slices.DeleteFunc(g.credentials, httpsyntax.Source.IsCookie)
 	}
-	if o.Outcome != nil {
-		core.Outcome = func(response httpcore.Response) httpcore.Outcome {
-			return httpcore.Outcome(o.Outcome(Response(response)))
-		}
+	g.watched = [...]string{keyLines: options.KeyHeader, contentTypeLines: "Content-Type", contentEncodingLines: contentEncoding}
+	_, _ = rand.Read(g.nonce[:]) // never fails
+	if options.Recover != nil {
+		g.recover = g.askHook
 	}
-	if o.Recover != nil {
-		core.Recover = func(ctx context.Context, info idem.Info) (httpcore.Response, idem.Verdict, error) {
-			response, verdict, err := o.Recover(ctx, info)
-			return httpcore.Response(response), verdict, err
-		}
-	}
-	return core
 }
 
 // Wrap guards next. It has the shape that routers take as middleware.
 func (g *Guard) Wrap(next http.Handler) http.Handler {
-	var chain httpguard.Chain = httpguard.Handler{Handler: next}
+	var chain adapter.Chain = handlerChain{next}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		switch {
-		case httpcore.IsSafe(r.Method):
+		if httpsyntax.IsSafe(r.Method) {
 			next.ServeHTTP(w, r)
-		case g.guard.Protect(w, r, chain):
-		case httpguard.DropsRelease(r.Context()):
-			httpguard.ServeWithHeaderHook(w, r, next, func(header http.Header) { delete(header, httpcore.ReleaseHeader) })
+			return
+		}
+		protected := seam{g}.Protect(w, r, chain)
+		switch {
+		case protected:
+		case adapter.DropsRelease(r.Context()):
+			serveWithHeaderHook(w, r, next, func(header http.Header) { delete(header, ReleaseHeader) })
 		default:
 			next.ServeHTTP(w, r)
 		}
 	})
 }
 
-// Refuse answers a request in the form of the guard's own refusals, as a proxy
-// does when its upstream is unavailable. It does not free the key: see [idem.MarkRetryable].
+// Refuse answers a request in the form of the guard's own refusals, as a handler does that could not get a lock.
+//
+// A refusal that invites a retry is not a result. Inside a guard it is not stored, and the retry runs the handler again,
+// after any steps that it has finished. So give such a refusal only while the handler has done nothing outside its steps.
 func (g *Guard) Refuse(w http.ResponseWriter, r *http.Request, refusal *idem.Error) {
-	g.guard.Refuse(w, r, g.guard.Core.Refusal(refusal))
+	g.writeRefusal(w, r, g.refusalFor(refusal))
 }
 
-// ForAdapter is what idemgin, idemecho and idemfiber build on. Other programs have no use for it.
-func (g *Guard) ForAdapter() *httpguard.Guard { return &g.guard }
+// ForAdapter returns the guard as an adapter for a web framework needs it. See package adapter.
+func (g *Guard) ForAdapter() adapter.Guard { return seam{g} }

@@ -1,13 +1,13 @@
 package idemhttp
 
 import (
-	"fmt"
+	"cmp"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/httpcore"
-	"github.com/idem/idem/lock"
+	"github.com/idem/idem/internal/httpsyntax"
 )
 
 // Options configure a [Guard]. The zero value is the safe default. An option that the strategy has no
@@ -93,35 +93,6 @@ type Options struct {
 	Buffers Buffers
 }
 
-// Lock names the lock that a request holds while its handler runs. It is taken after the claim, so a replay does
-// not wait for it, and also for a request without a key. GET and the other safe methods take none.
-// The handler finds the fencing token with [lock.Token].
-type Lock struct {
-	// Locker has the locks. The guard's Policy.Wait and Policy.Lease, if set, override its own.
-	Locker *lock.Locker
-	// From takes the name from these sources, such as "path:sku". Each must have one value.
-	From []string
-	// Name returns the name instead. It must not read the body. An empty name is refused.
-	Name func(*http.Request) string
-}
-
-// JWT says where a request's JSON Web Token is, and which ones are valid.
-type JWT struct {
-	// KeySetURL is the issuer's JWKS. It is fetched when first needed, every
-	// 10 minutes while in use, and when a token names a key that it lacks.
-	KeySetURL string
-	// PublicKeys are PEM keys or certificates.
-	PublicKeys []string
-	// Secrets are for HS256 and its kin, and have at least as many bytes as the hash.
-	Secrets []string
-	// Issuer, if set, must be the token's.
-	Issuer string
-	// Audience must share a name with the token's. Default: the token must name none.
-	Audience []string
-	// From is "header:NAME" or "cookie:NAME". Default: the Authorization header, with or without "Bearer".
-	From string
-}
-
 // Buffers limit what all protected requests together may hold. A body that does not fit in memory goes to disk.
 // When the disk's limit is reached too, clients that have stalled are cut off, and if that does not make room,
 // large requests are refused as overloaded. Bodies of up to 16 KiB are never counted or refused.
@@ -135,55 +106,41 @@ type Buffers struct {
 	SpoolDir string
 }
 
-// DefaultCredentials returns the headers Authorization, Cookie, X-API-Key,
-// Api-Key and X-Auth-Token, and the client certificate, as sources.
-func DefaultCredentials() []string { return httpcore.DefaultCredentials() }
+// maxResponseLimit keeps a stored response within what every store takes in one value.
+const maxResponseLimit = 64 << 20
 
-// Response is a handler's answer.
-type Response struct {
-	Status int
-	Header http.Header
-	// Body reaches Options.Outcome uncompressed, or nil if it is too large to keep.
-	Body []byte
+// DefaultCredentials returns what an empty Options.Credentials stands for: the headers Authorization,
+// Cookie, X-API-Key, Api-Key and X-Auth-Token, and the client certificate.
+func DefaultCredentials() []string {
+	// Tokens and records of format 1 are bound to these sources in this order, so the list must not change.
+	return []string{"header:Authorization", "header:Cookie", "header:X-Api-Key", "header:Api-Key", "header:X-Auth-Token", "tls:client-certificate"}
 }
 
-// Outcome is what a response means for its record.
-type Outcome int
-
-const (
-	// ByStatus releases on 401, 403, 408, 425, 429, and 503 with Retry-After. It
-	// leaves 502 and 504 unknown, gives other server errors to the failure
-	// policy, and stores the rest. Under every strategy but key, any 4xx releases.
-	ByStatus = Outcome(httpcore.ByStatus)
-	// Store keeps the response and replays it.
-	Store = Outcome(httpcore.Store)
-	// Release frees the key, because nothing happened.
-	Release = Outcome(httpcore.Release)
-	// Unknown passes the response on, and leaves the record unknown.
-	Unknown = Outcome(httpcore.Unknown)
-)
-
-// OutcomeByCode returns an Options.Outcome for APIs that answer 200 with a code
-// of their own. It reads the code from the response, as "json:a.b" or
-// "header:NAME". Codes that are not listed go by status.
-func OutcomeByCode(from string, release, unknown []string) (func(Response) Outcome, error) {
-	judge, err := httpcore.OutcomeByCode(from, release, unknown)
-	if err != nil {
-		return nil, fmt.Errorf("idemhttp: %w", err)
+// withDefaults returns what valid options come to, on an engine with this policy.
+func (o Options) withDefaults(engine idem.Policy) Options {
+	o.Strategy = cmp.Or(o.Strategy, StrategyKey)
+	o.KeyHeader = http.CanonicalHeaderKey(cmp.Or(o.KeyHeader, DefaultKeyHeader))
+	o.InProgressStatus = cmp.Or(o.InProgressStatus, http.StatusConflict)
+	o.MaxRequestBytes = cmp.Or(o.MaxRequestBytes, 64<<20)
+	o.MaxResponseBytes = cmp.Or(o.MaxResponseBytes, 4<<20)
+	o.BodyTimeout = cmp.Or(o.BodyTimeout, time.Minute)
+	o.TokenLifetime = cmp.Or(o.TokenLifetime, 10*time.Minute)
+	o.JWT.From = cmp.Or(o.JWT.From, "header:Authorization")
+	if len(o.Credentials) == 0 {
+		o.Credentials = DefaultCredentials()
 	}
-	return func(response Response) Outcome { return Outcome(judge(httpcore.Response(response))) }, nil
+	o.applyStrategy(engine)
+	return o
 }
 
-// Refusal is an answer that idem gives in place of the handler's.
-type Refusal struct {
-	Status int
-	Code   idem.Code
-	// Detail names the cause and the remedy.
-	Detail string
-	// Retry says whether sending the same request again can help, and RetryAfter, unless zero, when.
-	Retry      bool
-	RetryAfter time.Duration
-	// FirstStatus and Location describe the first response, for result-not-stored.
-	FirstStatus int
-	Location    string
+// TrustsScope reports whether the scope alone proves the caller. One part that a client can choose spoils that.
+func (o Options) TrustsScope() bool {
+	scope, _ := httpsyntax.ParseSources(o.ScopeFrom)
+	return o.Scope != nil || o.ScopeTrusted || len(scope) > 0 && !slices.ContainsFunc(scope, func(s httpsyntax.Source) bool { return s.Kind != "jwt" })
+}
+
+// EffectivePolicy returns the Policy of valid options with their strategy's defaults filled in,
+// as on an engine with the default policy. A field that stays zero is left to the engine.
+func (o Options) EffectivePolicy() idem.Policy {
+	return o.withDefaults(idem.DefaultPolicy()).Policy
 }

@@ -16,7 +16,7 @@ func (g *Guard) StateHandler(others ...*Guard) http.Handler {
 		key := r.PathValue("key")
 		state, err := stateOf(guards, r, key)
 		if err != nil {
-			g.guard.Refuse(w, r, g.guard.Core.Refusal(err))
+			g.writeRefusal(w, r, g.refusalFor(err))
 			return
 		}
 		w.Header().Set("Content-Type", "application/json")
@@ -32,7 +32,7 @@ func (g *Guard) StateHandler(others ...*Guard) http.Handler {
 func stateOf(guards []*Guard, r *http.Request, key string) (_ idem.State, refusal error) {
 	asked := false
 	for _, guard := range guards {
-		state, err := guard.guard.KeyState(r, key)
+		state, err := guard.keyState(r, key)
 		switch {
 		case state != idem.Absent || errors.Is(err, idem.ErrStoreUnavailable) || errors.Is(err, idem.ErrUpstreamUnavailable):
 			return state, err
@@ -46,4 +46,21 @@ func stateOf(guards []*Guard, r *http.Request, key string) (_ idem.State, refusa
 		return idem.Absent, nil
 	}
 	return idem.Absent, refusal
+}
+
+// keyState returns the state of the record that the caller of r has for a key.
+func (g *Guard) keyState(r *http.Request, key string) (_ idem.State, err error) {
+	x := g.newHTTPExchange(nil, r, handlerChain{})
+	defer x.Close()
+	x.collectHeaders(&x.view)
+	x.readTarget(http.MethodGet)
+	x.request.Strategy, x.request.TrustedScope = string(StrategyKey), g.trusted
+	x.request.Key, err = g.parseKey([]string{key})
+	if err != nil {
+		return idem.Absent, err
+	}
+	if err := x.readCaller(); err != nil {
+		return idem.Absent, err
+	}
+	return g.engine.State(&x.request)
 }

@@ -1,57 +1,41 @@
 package idemhttp
 
 import (
-	"github.com/idem/idem/internal/httpcore"
+	"cmp"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/idem/idem"
+	"github.com/idem/idem/internal/verify/webhook"
 )
 
 // Strategy says what makes two requests the same. The methods of [Guard] with these names explain each.
+// The text of a strategy is part of the id of each of its records.
 type Strategy string
 
 const (
 	// StrategyKey goes by the Idempotency-Key header.
-	StrategyKey = Strategy(httpcore.Key)
+	StrategyKey Strategy = "key"
 	// StrategyToken goes by a one-time token.
-	StrategyToken = Strategy(httpcore.Token)
+	StrategyToken Strategy = "token"
 	// StrategyDigest goes by the caller and the request's content.
-	StrategyDigest = Strategy(httpcore.Digest)
+	StrategyDigest Strategy = "digest"
 	// StrategyResource goes by the path and an id in the request.
-	StrategyResource = Strategy(httpcore.Resource)
+	StrategyResource Strategy = "resource"
 	// StrategyWebhook goes by the path and the sender's event id.
-	StrategyWebhook = Strategy(httpcore.Webhook)
+	StrategyWebhook Strategy = "webhook"
 	// StrategyOff lets every request pass.
-	StrategyOff = Strategy(httpcore.Off)
+	StrategyOff Strategy = "off"
 )
 
-// Token returns a guard for forms. Each request must bring a token from [Guard.IssueToken] or
-// [Guard.TokenHandler], which is spent once across all routes. A repeat gets the replay, and only
-// the same browser's double click also gets its cookies. A 4xx leaves the token unspent, so that a corrected form goes through.
-func (g *Guard) Token() *Guard { return g.derive(StrategyToken, func(*Options) {}) }
-
-// Digest returns a guard for clients that cannot be changed. For an hour, a request that is the same
-// as an earlier one in its scope, but for the ignored fields, gets 409 duplicate. A 4xx frees it.
-//
-// It panics if the guard has no scope, or a field is malformed. [Guard.With] returns that error instead.
-func (g *Guard) Digest(ignore ...string) *Guard {
-	return g.derive(StrategyDigest, func(o *Options) { o.Ignore = append(o.Ignore, ignore...) })
+// Strategies returns all strategies.
+func Strategies() []Strategy {
+	return []Strategy{StrategyKey, StrategyToken, StrategyDigest, StrategyResource, StrategyWebhook, StrategyOff}
 }
 
-// Resource returns a guard for requests that carry their own id, such as "json:order_id". For 30
-// days a repeat gets the first body, with 200 for a first 201. A 4xx frees the id.
-//
-// It panics if a source is malformed. [Guard.With] returns that error instead.
-func (g *Guard) Resource(id ...string) *Guard {
-	return g.derive(StrategyResource, func(o *Options) { o.ID = id })
-}
-
-// Webhook returns a guard that verifies each delivery, and runs each event until the handler has
-// acknowledged it. id names the sources of the event's id, where that is not the sender's usual one.
-//
-// It panics if the webhook is not fully described, as when its secret is empty. [Guard.With] returns that error instead.
-func (g *Guard) Webhook(webhook Webhook, id ...string) *Guard {
-	return g.derive(StrategyWebhook, func(o *Options) { o.Webhook, o.ID = webhook, id })
-}
-
-// derive panics as ServeMux.Handle does: routes are set up once, at the start.
+// derive returns a guard with another strategy. It panics on bad options, as ServeMux.Handle does, because routes are set up once, at the start.
 func (g *Guard) derive(strategy Strategy, change func(*Options)) *Guard {
 	derived, err := g.With(func(o *Options) {
 		o.Strategy, o.ID, o.Webhook = strategy, nil, Webhook{}
@@ -61,4 +45,82 @@ func (g *Guard) derive(strategy Strategy, change func(*Options)) *Guard {
 		panic(err)
 	}
 	return derived
+}
+
+func (o *Options) checkStrategy() error {
+	switch strategy := cmp.Or(o.Strategy, StrategyKey); {
+	case strategy == StrategyOff:
+	case strategy == StrategyDigest && o.Scope == nil && len(o.ScopeFrom) == 0:
+		return errors.New("the digest strategy needs a scope that says who the caller is, such as cookie:PHPSESSID or jwt:sub")
+	case strategy == StrategyResource && len(o.ID) == 0:
+		return errors.New("the resource strategy needs the source of an id, such as json:order_id")
+	case strategy == StrategyWebhook:
+		return o.Webhook.checkComplete(len(o.ID) > 0)
+	case strategy != StrategyResource && len(o.ID) > 0:
+		return fmt.Errorf("an id is named, which the %s strategy does not use: choose resource or webhook", strategy)
+	case o.Webhook.isSet():
+		return fmt.Errorf("a webhook's sender or keys are named, but the strategy is %s, so nothing would be verified", strategy)
+	}
+	return nil
+}
+
+// applyStrategy sets the defaults in which a strategy differs from the engine.
+func (o *Options) applyStrategy(engine idem.Policy) {
+	p := &o.Policy
+	switch o.Strategy {
+	case StrategyToken:
+		o.StoreCookies = true // a browser sees only the answer to its last click
+		p.Retention, p.KeepUnknown = cmp.Or(p.Retention, engine.Retention), cmp.Or(p.KeepUnknown, engine.KeepUnknown)
+	case StrategyDigest:
+		o.RejectDuplicates = !o.ReplayDuplicates
+		p.Retention = cmp.Or(p.Retention, time.Hour)
+		p.KeepUnknown = p.Retention
+	case StrategyResource:
+		p.Retention = cmp.Or(p.Retention, max(30*24*time.Hour, engine.Retention))
+	case StrategyWebhook:
+		sender := webhook.Find(string(o.Webhook.Sender))
+		p.Retention = cmp.Or(p.Retention, max(sender.Retention, engine.Retention))
+		p.OnFailure = cmp.Or(p.OnFailure, idem.Rerun)
+		p.Wait = min(cmp.Or(p.Wait, engine.Wait), sender.MaxWait)
+		if o.InProgressStatus == http.StatusGone {
+			o.InProgressStatus = http.StatusConflict
+		}
+	}
+}
+
+func (g *Guard) errDuplicate() *idem.Error {
+	detail := "This request has already been handled, and was not run again."
+	switch g.options.Strategy {
+	case StrategyKey:
+		detail += " Use a new key only for a new operation."
+	case StrategyDigest:
+		detail = "An identical request has been made recently, so this one was not run. Check whether the first took effect. " +
+			"To do the same again on purpose, change something in the request, or wait."
+	}
+	return &idem.Error{Code: idem.ErrDuplicate, Detail: detail}
+}
+
+// reword fits the engine's refusals, which speak of keys, to callers who have none.
+func (g *Guard) reword(err error) error {
+	strategy := g.options.Strategy
+	refusal, ok := errors.AsType[*idem.Error](err)
+	if !ok || strategy == StrategyKey {
+		return err
+	}
+	reworded := *refusal
+	switch code := refusal.Code; {
+	case strategy == StrategyDigest && (code == idem.ErrCallerMismatch || code == idem.ErrKeyReused):
+		return g.errDuplicate()
+	case code == idem.ErrCallerMismatch:
+		reworded.Detail = "The first request of this kind came with other credentials or for another account, and may have succeeded. Look its result up."
+	case code == idem.ErrKeyReused && strategy == StrategyToken:
+		reworded.Detail = "This form has already been sent with other content. Check what became of that, and load the form afresh to send another."
+	case code == idem.ErrKeyReused:
+		reworded.Detail = "This id was first sent with different content. Repeat that request unchanged, or use a new id for a new one."
+	case code == idem.ErrInProgress:
+		reworded.Detail = "The first copy of this request is still being handled. Send it again shortly, unchanged."
+	case code == idem.ErrOutcomeUnknown && !refusal.Retry:
+		reworded.Detail = "This request was started but its outcome was not recorded, so it may or may not have taken effect. Find out before you try anew."
+	}
+	return &reworded
 }

@@ -4,14 +4,17 @@ import (
 	"encoding/json"
 	"net/http"
 	"time"
-
-	"github.com/idem/idem/internal/httpcore"
 )
 
-// A request brings its token in one of these. The header comes first.
+// Token returns a guard for forms. Each request must bring a token from [Guard.IssueToken] or
+// [Guard.TokenHandler], which is spent once across all routes. A repeat gets the replay, and only
+// the same browser's double click also gets its cookies. A 4xx leaves the token unspent, so that a corrected form goes through.
+func (g *Guard) Token() *Guard { return g.derive(StrategyToken, func(*Options) {}) }
+
+// A request brings its token in this header or in this form field. The header comes first.
 const (
-	TokenHeader = httpcore.TokenHeader
-	TokenField  = httpcore.TokenField
+	TokenHeader = "Idempotent-Token"
+	TokenField  = "idempotent_token"
 )
 
 // Token lets one request run. It is good on every instance that shares the store.
@@ -30,7 +33,9 @@ type Token struct {
 func (g *Guard) IssueToken(r *http.Request) (Token, error) { return g.issueToken(nil, r) }
 
 func (g *Guard) issueToken(w http.ResponseWriter, r *http.Request) (Token, error) {
-	value, expiry, err := g.guard.IssueToken(g.issuer(), w, r)
+	x := g.issuer().newHTTPExchange(w, r, handlerChain{})
+	defer x.Close()
+	value, expiry, err := x.issueToken()
 	return Token{value, expiry.UTC()}, err
 }
 
@@ -39,11 +44,20 @@ func (g *Guard) TokenHandler() http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		token, err := g.issueToken(w, r)
 		if err != nil {
-			g.guard.Refuse(w, r, g.guard.Core.Refusal(err))
+			g.writeRefusal(w, r, g.refusalFor(err))
 			return
 		}
 		w.Header().Set("Content-Type", "application/json")
 		w.Header().Set("Cache-Control", "no-store")
 		_ = json.NewEncoder(w).Encode(token) // the client has gone
 	})
+}
+
+// newIssuer returns this guard as it would be with the token strategy. It only issues tokens.
+func (g *Guard) newIssuer() *Guard {
+	options := g.given
+	options.Strategy, options.ID, options.Webhook, options.Lock = StrategyToken, nil, Webhook{}, Lock{}
+	issuer := &Guard{service: g.service, options: options.withDefaults(g.engine.Policy())}
+	issuer.prepare()
+	return issuer
 }

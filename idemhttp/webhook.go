@@ -1,13 +1,27 @@
 package idemhttp
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
-	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem"
+	"github.com/idem/idem/internal/fingerprint"
+	"github.com/idem/idem/internal/httpsyntax"
 	"github.com/idem/idem/internal/verify/webhook"
 )
+
+// Webhook returns a guard that verifies each delivery, and runs each event until the handler has
+// acknowledged it. id names the sources of the event's id, where that is not the sender's usual one.
+//
+// It panics if the webhook is not fully described, as when its secret is empty. [Guard.With] returns that error instead.
+func (g *Guard) Webhook(webhook Webhook, id ...string) *Guard {
+	return g.derive(StrategyWebhook, func(o *Options) { o.Webhook, o.ID = webhook, id })
+}
 
 // Webhook describes the deliveries to one route. It needs one way to verify them:
 // keys, Verify or VerifyUpstream. With no Sender it also needs Options.ID.
@@ -45,23 +59,126 @@ const (
 	Alipay           Sender = "alipay"
 )
 
-func (w *Webhook) forCore() httpcore.WebhookOptions {
-	return httpcore.WebhookOptions{
-		Sender: string(w.Sender), Secrets: w.Secrets, PublicKeys: w.PublicKeys, Tolerance: w.Tolerance,
-		VerifyFunc: w.Verify != nil, VerifyUpstream: w.VerifyUpstream,
-	}
-}
-
 // dropInherited takes from a webhook's options what was meant for the callers of an API.
 func (o *Options) dropInherited(parent *Options) {
-	if o.ScopeTrusted = false; parent.Scope != nil {
+	o.ScopeTrusted = false
+	if parent.Scope != nil {
 		o.Scope = nil
 	}
 	if slices.Equal(o.ScopeFrom, parent.ScopeFrom) {
-		o.ScopeFrom = httpcore.DestinationScope(o.ScopeFrom)
+		o.ScopeFrom = httpsyntax.DestinationScope(o.ScopeFrom)
 	}
 	o.RejectDuplicates = o.RejectDuplicates && !parent.RejectDuplicates
 	if sender := webhook.Find(string(o.Webhook.Sender)); sender != nil && o.Policy.Retention == parent.Policy.Retention && o.Policy.Retention < sender.Retention {
 		o.Policy.Retention = 0
 	}
+}
+
+func (w *Webhook) hasKeys() bool { return len(w.Secrets)+len(w.PublicKeys) > 0 }
+
+func (w *Webhook) isSet() bool {
+	return w.Sender != "" || w.hasKeys() || w.Verify != nil || w.VerifyUpstream
+}
+
+func (w *Webhook) check() error {
+	switch {
+	case webhook.Find(string(w.Sender)) == nil:
+		return fmt.Errorf("the webhook sender %q is not one of: %s", w.Sender, strings.Join(webhook.Names(), ", "))
+	case w.Tolerance < 0:
+		return errors.New("the tolerance for a webhook's timestamp must not be negative")
+	}
+	return nil
+}
+
+func (w *Webhook) checkComplete(hasID bool) error {
+	delegated := w.Verify != nil || w.VerifyUpstream
+	switch {
+	case w.Sender == "" && !hasID:
+		return errors.New("the webhook strategy needs a sender, such as stripe, or else the source of the event's id, such as json:id")
+	case w.Sender == "" && w.hasKeys():
+		return errors.New("a secret or a public key needs a sender, whose way of signing is known: name one, or leave verifying to the upstream")
+	case w.hasKeys() && delegated || w.Verify != nil && w.VerifyUpstream:
+		return errors.New("the webhook is to be verified in two ways: choose one")
+	case w.Sender == "" && !delegated:
+		return errors.New("nothing verifies this webhook: if the application does, say so with verify: upstream, or in Go give a Verify function")
+	case !w.hasKeys() && !delegated:
+		return fmt.Errorf("nothing verifies this webhook: give the secret or public key of %s, or leave that to the application with verify: upstream", w.Sender)
+	}
+	_, err := w.verifier()
+	return err
+}
+
+func (w *Webhook) verifier() (*webhook.Verifier, error) {
+	if w.Sender == "" || !w.hasKeys() {
+		return nil, nil
+	}
+	return webhook.NewVerifier(webhook.Find(string(w.Sender)), w.Secrets, w.PublicKeys, cmp.Or(w.Tolerance, 5*time.Minute))
+}
+
+// errHandshake says that a delivery passes, since it is of a kind that has no id.
+var errHandshake = errors.New("a handshake")
+
+// readDelivery verifies before all else, so that a forgery never touches the event's record.
+func (x *exchange) readDelivery() (err error) {
+	g, r, d := x.guard, &x.request, &x.delivery
+	*d = webhook.Delivery{Request: x.req, Body: x.parts.Body, Whole: &x.spool, IDFields: g.idFields}
+	defer func() {
+		*d = webhook.Delivery{}
+		x.spool.dropWhole()
+	}()
+	if err := x.verify(); err != nil {
+		return err
+	}
+	if len(g.id) > 0 {
+		err = x.readID()
+	} else if id, ok, several := only(g.sender.ID(d)); ok {
+		r.Op, r.Key = fingerprint.CleanPath(x.parts.Path), id
+	} else {
+		err = refuseID(g.sender.IDPlace, several)
+	}
+	if errors.Is(err, idem.ErrKeyMissing) && g.sender.Handshake != nil && g.sender.Handshake(d) {
+		return errHandshake
+	} else if err == nil {
+		r.Scope, err = x.scope()
+	}
+	return err
+}
+
+func (x *exchange) verify() error {
+	g := x.guard
+	if g.options.Webhook.Verify != nil {
+		body, err := x.spool.Behind("")
+		if err != nil {
+			return err
+		} else if err := g.options.Webhook.Verify(x.req.Describe(), body); err != nil {
+			// Its text is not shown, since it may hold the signature that was expected.
+			return errSignature("the application's check refused it", err)
+		}
+	}
+	if g.verifier == nil {
+		return nil
+	}
+	err := g.verifier.Verify(&x.delivery)
+	if why, rejected := errors.AsType[webhook.Rejection](err); rejected {
+		return errSignature(string(why), nil)
+	} else if _, refused := errors.AsType[*idem.Error](err); err != nil && !refused {
+		return x.spool.failed(err)
+	}
+	return err
+}
+
+func errSignature(why string, cause error) *idem.Error {
+	return &idem.Error{Code: idem.ErrSignatureInvalid, Err: cause, Detail: "This delivery was not accepted: " + why +
+		". Check the endpoint's secret or public key, and that nothing on the way changes the body."}
+}
+
+// acknowledged reports whether the sender will take the response for a success.
+func (x *exchange) acknowledged() bool {
+	sender := x.guard.sender
+	success := sender.Acknowledges(x.status, func() []byte { return x.response().Body })
+	if !success && x.status/100 == 2 {
+		x.guard.log.Warn("the response is not the sender's form of success, so the event will be delivered and run again",
+			"sender", sender.Name, "path", x.parts.Path, "status", x.status)
+	}
+	return success
 }

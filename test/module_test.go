@@ -13,8 +13,8 @@ import (
 )
 
 func TestImportsPointInward(t *testing.T) {
-	const guard = `^idem/idemhttp$|/httpsnoop$|/brotli|/klauspost/compress|/go-jose/|^golang.org/x/text/|` +
-		`^idem/internal/(httpcore|httpguard|keysyntax|cached|verify|verify/jwtauth|verify/webhook|fingerprint/xmlpath)$`
+	const guard = `^idem/(idemhttp|idemhttp/adapter|keysyntax|idemgrpc/grpccode)$|/httpsnoop$|/brotli|/klauspost/compress|/go-jose/|^golang.org/x/text/|` +
+		`^idem/internal/(httpsyntax|cached|verify|verify/jwtauth|verify/webhook|fingerprint/xmlpath)$`
 	for pkg, allowed := range map[string]string{
 		".":                   `^$`,
 		"./store/memstore":    `^idem/store/memstore$`,
@@ -29,7 +29,7 @@ func TestImportsPointInward(t *testing.T) {
 		"./idemecho":          guard + `|^idem/idemecho$|^github.com/labstack/`,
 		"./idemgin":           guard + `|^idem/idemgin$|/gin-|/go-playground/|/mimetype|/go-urn|/go-isatty|/go-toml/|/ugorji/|^golang.org/x/|/protobuf/|/yaml`,
 		"./idemfiber":         guard + `|^idem/idemfiber$|/gofiber/|/valyala/|/mattn/|/uuid$|/msgp/|/fwd$|/go-brrr|^golang.org/x/`,
-		"./idemgrpc":          `^idem/(idemgrpc|keygen|internal/keysyntax)|^github.com/(google/uuid|gofrs/flock)$|^google.golang.org/|^golang.org/x/`,
+		"./idemgrpc":          `^idem/(idemgrpc|keygen|keysyntax)|^github.com/(google/uuid|gofrs/flock)$|^google.golang.org/|^golang.org/x/`,
 		"./store/cryptstore":  `^idem/store/cryptstore$|^golang.org/x/(crypto|sys)/`,
 		"./idemprom":          `^idem/(idemprom|internal/cached|internal/census)$|/prometheus/|/beorn7/|/xxhash/|/goautoneg$|/protobuf/|/yaml/|^golang.org/x/sys/`,
 		"./idemotel":          `^idem/idemotel$|^go.opentelemetry.io/otel/|/xxhash/`,

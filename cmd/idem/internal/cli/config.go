@@ -16,7 +16,7 @@ import (
 	"github.com/idem/idem/cmd/idem/internal/config"
 	"github.com/idem/idem/cmd/idem/internal/gateway"
 	"github.com/idem/idem/idemhttp"
-	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem/internal/httpsyntax"
 )
 
 func configCommand(process Process) *cobra.Command {
@@ -68,7 +68,7 @@ func describe(out io.Writer, c *config.Config) error {
 			continue
 		}
 		policy, scope := guard.EffectivePolicy(), cmp.Or(strings.Join(guard.ScopeFrom, " + "), "-")
-		if core := (httpcore.Options{ScopeFrom: guard.ScopeFrom, ScopeTrusted: guard.ScopeTrusted}); core.TrustsScope() {
+		if guard.TrustsScope() {
 			scope += " (trusted)"
 		}
 		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", match, spellStrategy(route), scope,
@@ -81,7 +81,7 @@ func spellStrategy(route *config.Route) string {
 	guard := &route.Guard
 	words := slices.Concat([]string{string(cmp.Or(guard.Strategy, idemhttp.StrategyKey)), string(guard.Webhook.Sender)}, guard.ID)
 	switch {
-	case guard.Required && httpcore.MethodOf(route.Match) == "":
+	case guard.Required && httpsyntax.MethodOf(route.Match) == "":
 		words = append(words, "(required for POST and PATCH)")
 	case guard.Required:
 		words = append(words, "(required)")

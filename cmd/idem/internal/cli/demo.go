@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/idem/idem/cmd/idem/internal/demo"
-	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem/internal/httpsyntax"
 )
 
 func demoCommand() *cobra.Command {
@@ -27,7 +27,7 @@ func demoCommand() *cobra.Command {
 	command.PreRunE = func(*cobra.Command, []string) error {
 		if !*ui && command.Flags().Changed("admin-listen") {
 			return errors.New("--admin-listen goes with --ui")
-		} else if !httpcore.IsLoopback(*address) {
+		} else if !httpsyntax.IsLoopback(*address) {
 			return fmt.Errorf("--admin-listen: %q is not a loopback address, such as 127.0.0.1:8081", *address)
 		}
 		return nil

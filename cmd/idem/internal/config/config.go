@@ -12,7 +12,7 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemhttp"
-	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem/internal/httpsyntax"
 	"github.com/idem/idem/internal/storeurl"
 	"github.com/idem/idem/store/cryptstore"
 )
@@ -67,10 +67,10 @@ func (c *Config) complete(whole origin) error {
 		return whole.errorf("no upstream is set: name the API to protect, as in --upstream http://127.0.0.1:3000")
 	case c.Upstream.Host == c.Listen:
 		return c.origins["upstream"].errorf("the upstream is the gateway's own address: change it, or --listen")
-	case !named && !httpcore.IsLoopback(c.Listen):
+	case !named && !httpsyntax.IsLoopback(c.Listen):
 		return c.origins["listen"].errorf("a gateway that listens beyond loopback must name its store, since replicas with a " +
 			"file each would protect nothing: name one that they share, or for a single host add --store sqlite:/var/lib/idem/idem.db")
-	case c.AdminListen != "" && c.AdminToken == "" && !httpcore.IsLoopback(c.AdminListen):
+	case c.AdminListen != "" && c.AdminToken == "" && !httpsyntax.IsLoopback(c.AdminListen):
 		return c.origins["admin_listen"].errorf("an admin listener beyond loopback needs admin_token (IDEM_ADMIN_TOKEN)")
 	case c.TLSKey != "" && c.TLSCert == "":
 		return c.origins["tls_key"].errorf("tls_cert is missing")

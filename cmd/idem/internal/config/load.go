@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem/internal/httpsyntax"
 	"github.com/idem/idem/internal/storeurl"
 	"github.com/idem/idem/lock"
 )
@@ -155,7 +155,7 @@ func (c *Config) apply(s Setting, route *Route, texts []string, from origin) err
 	}
 	// Checked after each setting, so that the error names the one at fault. How they go together has to wait.
 	err := route.Guard.Validate()
-	if _, early := errors.AsType[httpcore.Mismatch](err); early {
+	if _, early := errors.AsType[httpsyntax.Mismatch](err); early {
 		return nil
 	}
 	return from.wrap(err)

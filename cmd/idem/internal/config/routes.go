@@ -10,7 +10,7 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemhttp"
-	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem/internal/httpsyntax"
 )
 
 var errTrustWithoutScope = errors.New("there is no scope to trust: name its source, such as header:X-Account-Id")
@@ -97,7 +97,7 @@ func keepIf[V any](keep bool, value *V) {
 // shedForWebhook drops what was meant for the callers of an API.
 func shedForWebhook(guard *idemhttp.Options, has func(name string) bool) {
 	if !has("scope") {
-		guard.ScopeFrom = httpcore.DestinationScope(guard.ScopeFrom)
+		guard.ScopeFrom = httpsyntax.DestinationScope(guard.ScopeFrom)
 	}
 	keepIf(has("id") || !has("sender"), &guard.ID)
 	keepIf(has("on_duplicate"), &guard.RejectDuplicates)
@@ -126,7 +126,7 @@ func (r *Route) checkWildcards() error {
 		sources []string
 	}{{"scope", r.Guard.ScopeFrom}, {"id", r.Guard.ID}, {"lock", r.Guard.Lock.From}} {
 		for _, source := range parsed(use.sources) {
-			name, read := source.Name("path"), use.role == "lock" || r.strategy() != idemhttp.StrategyOff
+			name, read := source.NameIf("path"), use.role == "lock" || r.strategy() != idemhttp.StrategyOff
 			if name != "" && read && !r.hasWildcard(name) {
 				return fmt.Errorf("the %s is %s, but %q has no {%s}", use.role, source, r.Match, name)
 			}

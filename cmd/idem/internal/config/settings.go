@@ -10,7 +10,6 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemhttp"
-	"github.com/idem/idem/internal/httpcore"
 	"github.com/idem/idem/internal/storeurl"
 	"github.com/idem/idem/internal/verify/webhook"
 	"github.com/idem/idem/store/cryptstore"
@@ -119,7 +118,7 @@ var settings = []Setting{
 	{Name: "keep_unknown", Type: "duration", Usage: "how long an unknown outcome blocks its key, or forever (default 30d)",
 		route: one(parseDurationOrForever, func(r *Route) *time.Duration { return &r.Guard.Policy.KeepUnknown })},
 	{Name: "strategy", Type: "name", Usage: "how a repeat is recognised: key, token, digest, resource, webhook or off (default key)",
-		route: one(oneOf[idemhttp.Strategy](httpcore.Strategies()), func(r *Route) *idemhttp.Strategy { return &r.Guard.Strategy })},
+		route: one(oneOf[idemhttp.Strategy](idemhttp.Strategies()), func(r *Route) *idemhttp.Strategy { return &r.Guard.Strategy })},
 	{Name: "key_header", Type: "name", Usage: "the header that carries the key (default Idempotency-Key)",
 		route: one(parseText, func(r *Route) *string { return &r.Guard.KeyHeader })},
 	{Name: "credentials", Type: listType, Usage: "further sources that a repeat must share with the first request; naming a cookie leaves the other cookies out",

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem/internal/httpsyntax"
 	"github.com/idem/idem/internal/storeurl"
 )
 
@@ -41,7 +41,7 @@ func (c *Config) api() string {
 	u := c.Upstream
 	port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
 	address := net.JoinHostPort(strings.ToLower(u.Hostname()), port)
-	if httpcore.IsLoopback(address) {
+	if httpsyntax.IsLoopback(address) {
 		address = "localhost:" + port
 	}
 	return "gateway " + address + strings.TrimSuffix(u.EscapedPath(), "/") + " " + c.Engine.Namespace

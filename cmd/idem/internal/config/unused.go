@@ -3,12 +3,11 @@ package config
 import (
 	"cmp"
 	"maps"
-	"reflect"
 	"slices"
 	"strings"
 
 	"github.com/idem/idem/idemhttp"
-	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem/internal/httpsyntax"
 )
 
 // OwnPrefix starts the paths that the gateway answers itself.
@@ -20,8 +19,8 @@ func checkMatchIsUsed(route *Route, given map[string]origin) error {
 	if strings.HasPrefix("/"+path, OwnPrefix) {
 		return given["match"].errorf("this route has no effect, since the gateway answers paths under %s itself", OwnPrefix)
 	}
-	method := httpcore.MethodOf(route.Match)
-	if !httpcore.IsSafe(method) {
+	method := httpsyntax.MethodOf(route.Match)
+	if !httpsyntax.IsSafe(method) {
 		return nil
 	}
 	const remedy = "requests always pass through: name a method that writes, such as POST, or remove the route"
@@ -64,15 +63,23 @@ func (r *Route) asksFor(setting string) bool {
 
 const alwaysTrusted = "a scope of jwt: sources alone is always trusted"
 
+// optionOf names the field of idemhttp.Options behind each setting for which that package knows when it has no effect.
+var optionOf = map[string]string{
+	"required": "Required", "key_header": "KeyHeader", "ignore": "Ignore", "fingerprint": "CompareBytes", "labels": "Labels",
+	"on_duplicate": "RejectDuplicates", "recover_url": "Recover", "store_cookies": "StoreCookies", "in_progress_status": "InProgressStatus",
+	"retention": "Policy.Retention", "on_failure": "Policy.OnFailure", "keep_unknown": "Policy.KeepUnknown",
+	"lease": "Policy.Lease", "wait": "Policy.Wait", "timeout": "Policy.Timeout",
+	"max_request_size": "MaxRequestBytes", "max_response_size": "MaxResponseBytes", "body_timeout": "BodyTimeout",
+	"outcome": "Outcome", "tolerance": "Webhook.Tolerance",
+}
+
 // whyUnused returns the reason why a setting has no effect on this route, or "" if it has one.
 func (r *Route) whyUnused(setting string) string {
-	options := r.forCore()
-	for _, use := range httpcore.Uses() {
-		if use.Setting == setting {
-			return use.WhyNot(options)
-		}
+	guard := &r.Guard
+	if field, known := optionOf[setting]; known {
+		return guard.WhyUnused(field)
 	}
-	guard, noRecord := &r.Guard, httpcore.WhyNoRecord(options)
+	noRecord := guard.WhyUnused("Policy.Retention")
 	switch setting {
 	case "scope", "id", "token_lifetime", "sender", "secret", "public_key", "verify":
 		return noRecord
@@ -80,7 +87,7 @@ func (r *Route) whyUnused(setting string) string {
 		switch {
 		case r.strategy() == idemhttp.StrategyWebhook:
 			return "a webhook's deliveries are matched by their id alone"
-		case noRecord != "" || !options.TrustsScope():
+		case noRecord != "" || !guard.TrustsScope():
 			return noRecord
 		case setting == "scope_trusted" && !guard.ScopeTrusted:
 			return alwaysTrusted
@@ -88,7 +95,7 @@ func (r *Route) whyUnused(setting string) string {
 			return "a trusted scope replaces the check of credentials"
 		}
 	case "jwks_url", "jwt_public_key", "jwt_secret", "jwt_issuer", "jwt_audience", "jwt_from":
-		if !slices.ContainsFunc(r.sources(), func(source httpcore.Source) bool { return source.Name("jwt") != "" }) {
+		if !slices.ContainsFunc(r.sources(), func(source httpsyntax.Source) bool { return source.NameIf("jwt") != "" }) {
 			return "no source such as jwt:sub reads a JWT, so none would be verified"
 		}
 	}
@@ -103,13 +110,13 @@ func (r *Route) replaysCookies() bool {
 // concealsWithCredentials reports whether a credential is also another source, whose value is then stored as a hash.
 func (r *Route) concealsWithCredentials() bool {
 	guard := &r.Guard
-	return slices.ContainsFunc(parsed(guard.ScopeFrom, guard.ID, guard.Labels, guard.Lock.From), func(source httpcore.Source) bool {
-		return slices.ContainsFunc(parsed(guard.Credentials), func(credential httpcore.Source) bool { return credential.String() == source.String() })
+	return slices.ContainsFunc(parsed(guard.ScopeFrom, guard.ID, guard.Labels, guard.Lock.From), func(source httpsyntax.Source) bool {
+		return slices.ContainsFunc(parsed(guard.Credentials), func(credential httpsyntax.Source) bool { return credential.String() == source.String() })
 	})
 }
 
 // sources returns every source that the route reads.
-func (r *Route) sources() []httpcore.Source {
+func (r *Route) sources() []httpsyntax.Source {
 	guard := &r.Guard
 	if r.strategy() == idemhttp.StrategyOff && r.Match != "" { // the default route also issues tokens
 		return parsed(guard.Lock.From)
@@ -117,31 +124,15 @@ func (r *Route) sources() []httpcore.Source {
 	return parsed(guard.ScopeFrom, guard.Credentials, guard.ID, guard.Labels, guard.Lock.From)
 }
 
-func parsed(lists ...[]string) []httpcore.Source {
-	sources, _ := httpcore.ParseSources(slices.Concat(lists...)) // checked when they were set
+func parsed(lists ...[]string) []httpsyntax.Source {
+	sources, _ := httpsyntax.ParseSources(slices.Concat(lists...)) // checked when they were set
 	return sources
-}
-
-// forCore returns the options that decide whether another option has an effect.
-func (r *Route) forCore() *httpcore.Options {
-	guard := &r.Guard
-	return &httpcore.Options{
-		Strategy: httpcore.Strategy(r.strategy()), KeyHeader: guard.KeyHeader, ScopeFrom: guard.ScopeFrom, ScopeTrusted: guard.ScopeTrusted,
-		RejectDuplicates: guard.RejectDuplicates, ReplayDuplicates: guard.ReplayDuplicates, InProgressStatus: guard.InProgressStatus,
-		Lock:    httpcore.Lock{From: guard.Lock.From},
-		Webhook: httpcore.WebhookOptions{Sender: string(guard.Webhook.Sender), VerifyUpstream: guard.Webhook.VerifyUpstream},
-	}
 }
 
 // dropUnused clears the defaults that have no effect on this route, which a guard would take for its own and refuse.
 func (r *Route) dropUnused() {
-	options := r.forCore()
-	for _, use := range httpcore.Uses() {
-		if use.WhyNot(options) != "" {
-			use.In(reflect.ValueOf(&r.Guard).Elem()).SetZero()
-		}
-	}
-	keepIf(httpcore.WhyNoRecord(options) == "", &r.RecoverURL)
+	r.Guard = r.Guard.WithoutUnused()
+	keepIf(r.whyUnused("recover_url") == "", &r.RecoverURL)
 }
 
 // checkSourcesExist refuses a source that no request can have. given says where the route's own settings stand.
@@ -156,12 +147,12 @@ func (c *Config) checkSourcesExist(route *Route, given map[string]origin, applie
 		for _, source := range parsed(lists[setting]) {
 			// Without the others a request is refused, which checkWildcards reports. These two would be skipped silently.
 			skipped := setting == "labels" || setting == "credentials"
-			name := source.Name("path")
+			name := source.NameIf("path")
 			if skipped && name != "" && !slices.ContainsFunc(appliesTo, func(route *Route) bool { return route.hasWildcard(name) }) {
 				return from.errorf("%s is never read, since it needs a route whose pattern has {%s}", source, name)
 			}
 			// A list of credentials may name the certificate only because the default list does.
-			if source.Name("tls") != "" && c.TLSClientCA == "" && (setting != "credentials" || len(guard.Credentials) == 1) {
+			if source.NameIf("tls") != "" && c.TLSClientCA == "" && (setting != "credentials" || len(guard.Credentials) == 1) {
 				return from.errorf("%s is never read, since the gateway asks for a certificate only with tls_client_ca", source)
 			}
 		}

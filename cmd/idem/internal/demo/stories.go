@@ -11,7 +11,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem/idemhttp"
 )
 
 const (
@@ -64,7 +64,7 @@ func (c *customer) pay(ctx context.Context, dollars int) error {
 		return err
 	}
 	request.Header.Set("Content-Type", "application/json")
-	request.Header.Set(httpcore.DefaultKeyHeader, c.key)
+	request.Header.Set(idemhttp.DefaultKeyHeader, c.key)
 	response, err := c.client.Do(request)
 	if err != nil {
 		return err
@@ -72,10 +72,10 @@ func (c *customer) pay(ctx context.Context, dollars int) error {
 	defer response.Body.Close()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if response.Header.Get(httpcore.ReplayedHeader) != "" {
+	if response.Header.Get(idemhttp.ReplayedHeader) != "" {
 		c.replays++
 	}
-	if code := response.Header.Get(httpcore.ErrorHeader); code != "" {
+	if code := response.Header.Get(idemhttp.ErrorHeader); code != "" {
 		c.refusal = fmt.Sprintf("%d %s", response.StatusCode, code)
 	}
 	_, err = io.Copy(io.Discard, response.Body)

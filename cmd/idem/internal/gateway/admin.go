@@ -11,7 +11,7 @@ import (
 	"github.com/idem/idem/cmd/idem/internal/config"
 	"github.com/idem/idem/idemadmin"
 	"github.com/idem/idem/idemhttp"
-	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem/internal/httpsyntax"
 )
 
 // ownPrefix starts the paths that are never forwarded.
@@ -67,9 +67,9 @@ func forbid(w http.ResponseWriter, why string) {
 }
 
 func (g *Gateway) isAdminHost(host string) bool {
-	if httpcore.IsLoopback(host) || httpcore.IsLoopback(g.config.AdminListen) {
-		return httpcore.IsLoopback(host)
+	if httpsyntax.IsLoopback(host) || httpsyntax.IsLoopback(g.config.AdminListen) {
+		return httpsyntax.IsLoopback(host)
 	}
-	name := httpcore.Hostname(host)
-	return net.ParseIP(name) != nil || name != "" && name == httpcore.Hostname(g.config.AdminListen)
+	name := httpsyntax.Hostname(host)
+	return net.ParseIP(name) != nil || name != "" && name == httpsyntax.Hostname(g.config.AdminListen)
 }

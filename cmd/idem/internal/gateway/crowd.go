@@ -9,7 +9,6 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemhttp"
-	"github.com/idem/idem/internal/httpcore"
 )
 
 // connectionMemory is what a client's connection holds, also while it is idle.
@@ -53,7 +52,7 @@ func (c *crowd) watch(server *http.Server, turnAway http.HandlerFunc) {
 
 func (g *Gateway) turnAway(w http.ResponseWriter, r *http.Request) {
 	unrouted := idem.Request{Strategy: string(idemhttp.StrategyOff)}
-	g.engine.Arrive(r.Context(), &unrouted, httpcore.DefaultRoute)
+	g.engine.Arrive(r.Context(), &unrouted, idemhttp.DefaultRoute)
 	g.engine.Leave(&unrouted, idem.ErrOverloaded)
 	const cause = "This gateway has as many connections as its memory holds, and the request was not run."
 	g.proxy.overloads.Overloaded(g.proxy.log, cause)

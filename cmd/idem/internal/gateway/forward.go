@@ -8,7 +8,8 @@ import (
 	"slices"
 
 	"github.com/idem/idem/cmd/idem/internal/upstream"
-	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem/idemhttp"
+	"github.com/idem/idem/internal/httpsyntax"
 )
 
 // forwardOnce sends a protected request. The guard has its body and buffers the
@@ -16,8 +17,8 @@ import (
 func (p *proxy) forwardOnce(w http.ResponseWriter, r *http.Request) {
 	out, target := *r, *r.URL
 	out.URL, out.Close = &target, false
-	wantsTrailers := httpcore.HasToken(r.Header["Te"], "trailers")
-	httpcore.DropHopByHop(out.Header, p.vouched...)
+	wantsTrailers := httpsyntax.HasToken(r.Header["Te"], "trailers")
+	httpsyntax.DropHopByHop(out.Header, p.vouched...)
 	if wantsTrailers {
 		out.Header["Te"] = []string{"trailers"}
 	}
@@ -33,7 +34,7 @@ func (p *proxy) forwardOnce(w http.ResponseWriter, r *http.Request) {
 	response, err := p.once.RoundTrip(&out)
 	if errors.Is(err, upstream.ErrNotSent) {
 		p.logFailure(r, err)
-		w.Header().Set(httpcore.ReleaseHeader, "true")
+		w.Header().Set(idemhttp.ReleaseHeader, "true")
 		p.refuse(w, r, errNotSent(err))
 		return
 	}
@@ -49,7 +50,7 @@ func (p *proxy) forwardOnce(w http.ResponseWriter, r *http.Request) {
 
 func (p *proxy) relay(w http.ResponseWriter, response *http.Response) error {
 	header := w.Header()
-	httpcore.DropHopByHop(response.Header)
+	httpsyntax.DropHopByHop(response.Header)
 	maps.Copy(header, response.Header)
 	if len(response.Trailer) > 0 {
 		header["Trailer"] = slices.Sorted(maps.Keys(response.Trailer))
@@ -58,7 +59,7 @@ func (p *proxy) relay(w http.ResponseWriter, response *http.Response) error {
 	w.WriteHeader(response.StatusCode)
 
 	flush := func() {}
-	if flusher, ok := w.(http.Flusher); ok && httpcore.IsEventStream(response.Header.Get("Content-Type")) {
+	if flusher, ok := w.(http.Flusher); ok && httpsyntax.IsEventStream(response.Header.Get("Content-Type")) {
 		flush = flusher.Flush
 	}
 	buffer := p.buffers.Get()

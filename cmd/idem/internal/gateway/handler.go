@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"github.com/idem/idem/idemhttp"
-	"github.com/idem/idem/internal/httpcore"
 )
 
 // handler assembles the main listener: CORS, idem's own paths, the routes, a
@@ -26,7 +25,7 @@ func (g *Gateway) handler() (http.Handler, error) {
 	for _, settings := range c.AllRoutes() {
 		guard, err := base.With(func(options *idemhttp.Options) {
 			*options = settings.Guard
-			if options.Route = cmp.Or(settings.Match, httpcore.DefaultRoute); settings.RecoverURL != "" {
+			if options.Route = cmp.Or(settings.Match, idemhttp.DefaultRoute); settings.RecoverURL != "" {
 				options.Recover = g.proxy.recoverAt(settings.RecoverURL)
 			}
 			if len(options.Lock.From) > 0 {
@@ -43,7 +42,7 @@ func (g *Gateway) handler() (http.Handler, error) {
 		if routes.add(settings.Match, r); cmp.Or(settings.Guard.Strategy, idemhttp.StrategyKey) == idemhttp.StrategyKey {
 			routes.keyed = append(routes.keyed, guard)
 		}
-		if keyHeaders = append(keyHeaders, cmp.Or(settings.Guard.KeyHeader, httpcore.DefaultKeyHeader)); r.takesTokens {
+		if keyHeaders = append(keyHeaders, cmp.Or(settings.Guard.KeyHeader, idemhttp.DefaultKeyHeader)); r.takesTokens {
 			keyHeaders = append(keyHeaders, idemhttp.TokenHeader)
 		}
 	}

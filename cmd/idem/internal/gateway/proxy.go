@@ -20,8 +20,9 @@ import (
 	"github.com/idem/idem"
 	"github.com/idem/idem/cmd/idem/internal/config"
 	"github.com/idem/idem/cmd/idem/internal/upstream"
+	"github.com/idem/idem/idemhttp"
 	"github.com/idem/idem/internal/budget"
-	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem/internal/httpsyntax"
 	"github.com/idem/idem/lock"
 )
 
@@ -104,8 +105,8 @@ func (p *proxy) pass(r *http.Request) (*http.Response, error) {
 	case err != nil:
 		return nil, err
 	}
-	delete(response.Header, httpcore.ReleaseHeader)
-	if httpcore.IsEventStream(response.Header.Get("Content-Type")) && r.Method == http.MethodGet {
+	delete(response.Header, idemhttp.ReleaseHeader)
+	if httpsyntax.IsEventStream(response.Header.Get("Content-Type")) && r.Method == http.MethodGet {
 		// A subscription never ends by itself, and its client will reconnect.
 		body := response.Body
 		response.Body = &subscription{body, context.AfterFunc(p.stopping, func() { _ = body.Close() })}
@@ -130,7 +131,7 @@ func (p *proxy) passingFailed(w http.ResponseWriter, r *http.Request, err error)
 	refusal := errNotSent(err)
 	switch {
 	case errors.Is(err, upstream.ErrNotSent):
-	case httpcore.IsSafe(r.Method):
+	case httpsyntax.IsSafe(r.Method):
 		refusal = idem.RetryLater(idem.ErrUpstreamUnavailable, "The service behind this gateway did not answer.", nil)
 	default:
 		refusal = &idem.Error{Code: idem.ErrOutcomeUnknown, Err: err, Detail: "The service behind this gateway did not answer, and the " +

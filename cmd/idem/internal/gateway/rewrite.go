@@ -11,7 +11,8 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/cmd/idem/internal/config"
-	"github.com/idem/idem/internal/httpcore"
+	"github.com/idem/idem/idemhttp"
+	"github.com/idem/idem/internal/httpsyntax"
 	"github.com/idem/idem/lock"
 )
 
@@ -39,7 +40,7 @@ func (rw rewriter) rewrite(out, in *http.Request) {
 	}
 	if attempt := idem.Attempt(in.Context()); attempt > 0 {
 		out.Header[attemptHeader] = []string{strconv.Itoa(attempt)}
-	} else if httpcore.HasToken(out.Header["Upgrade"], "h2c") {
+	} else if httpsyntax.HasToken(out.Header["Upgrade"], "h2c") {
 		// A connection that had switched to h2c would carry requests past the guard.
 		delete(out.Header, "Upgrade")
 		delete(out.Header, "Connection")
@@ -50,7 +51,7 @@ func (rw rewriter) rewrite(out, in *http.Request) {
 func (rw rewriter) setTarget(out, in *http.Request) {
 	target := out.URL
 	target.Scheme, target.Host, target.User, target.RawQuery = rw.Upstream.Scheme, rw.Upstream.Host, nil, in.URL.RawQuery
-	target.Path, target.RawPath = rw.basePath+target.Path, rw.escapedBasePath+httpcore.RawPath(in)
+	target.Path, target.RawPath = rw.basePath+target.Path, rw.escapedBasePath+httpsyntax.RawPath(in)
 	if target.Opaque = ""; !strings.HasPrefix(target.RawPath, "//") { // which Opaque would take for a host
 		target.Opaque = target.RawPath
 	}
@@ -107,13 +108,13 @@ func (rw rewriter) trusts(client string) bool {
 func vouchedHeaders(c *config.Config) (names []string) {
 	for _, route := range c.AllRoutes() {
 		guard := &route.Guard
-		names = append(names, http.CanonicalHeaderKey(cmp.Or(guard.KeyHeader, httpcore.DefaultKeyHeader)))
-		if from, _ := httpcore.ParseSource(guard.JWT.From); from.Name("header") != "" {
-			names = append(names, from.Name("header"))
+		names = append(names, http.CanonicalHeaderKey(cmp.Or(guard.KeyHeader, idemhttp.DefaultKeyHeader)))
+		if from, _ := httpsyntax.ParseSource(guard.JWT.From); from.NameIf("header") != "" {
+			names = append(names, from.NameIf("header"))
 		}
-		sources, _ := httpcore.ParseSources(slices.Concat(guard.ScopeFrom, guard.Credentials, guard.ID, guard.Lock.From, httpcore.DefaultCredentials())) // checked by config
+		sources, _ := httpsyntax.ParseSources(slices.Concat(guard.ScopeFrom, guard.Credentials, guard.ID, guard.Lock.From, idemhttp.DefaultCredentials())) // checked by config
 		for _, source := range sources {
-			if name := source.Name("header"); name != "" && name != "Proxy-Authorization" {
+			if name := source.NameIf("header"); name != "" && name != "Proxy-Authorization" {
 				names = append(names, name)
 			}
 		}
