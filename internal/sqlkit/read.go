@@ -82,7 +82,7 @@ func (t *Table) readAll(ctx context.Context, ops []*reading) {
 	for i, op := range ops {
 		ids[i] = op.id
 	}
-	rows, err := t.read(ctx, t.db, ids, smallResult)
+	rows, err := t.readDeferring(ctx, ids)
 	for _, op := range ops {
 		op.row, op.err = rows[op.id], err
 		op.row.ID = op.id

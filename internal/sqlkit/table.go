@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/idem/idem"
@@ -31,6 +32,7 @@ type Table struct {
 	inserts *batch.Batcher[*insertion]
 	updates *batch.Batcher[*update]
 	reads   *batch.Batcher[*reading]
+	flood   atomic.Pointer[flood]
 
 	stop    context.CancelFunc
 	sweeper sync.WaitGroup

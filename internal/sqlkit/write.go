@@ -47,7 +47,7 @@ func (t *Table) insertAll(ctx context.Context, ops []*insertion) {
 		}
 		return
 	}
-	rows, err := t.read(ctx, t.db, ids, smallResult)
+	rows, err := t.readDeferring(ctx, ids)
 	var again []*insertion
 	for _, op := range ops {
 		op.row, op.err = rows[op.ID], rules.InDoubt(err)

@@ -55,9 +55,10 @@ func TestBudgetsFollowTheMemoryLimit(t *testing.T) {
 		clients.Go(func() { r.post(r.client, fmt.Sprint(i), &slowBody{size: mebibyte / 2}, mebibyte/2) })
 	}
 	testkit.Eventually(t, "runs and refusals", func() bool { return r.ran()+r.count("overloaded")+r.count("broken") == 40 })
+	inMemory := 40*mebibyte/2 - r.spooled()
 	letGo()
-	if clients.Wait(); r.ran() == 0 || r.ran() > limit/8/(mebibyte/2) {
-		t.Errorf("the requests ended as %v", r.ended)
+	if clients.Wait(); r.count("200") != 40 || inMemory == 0 || inMemory > limit/8 {
+		t.Errorf("%d bytes stayed in memory, and the requests ended as %v", inMemory, r.ended)
 	}
 	r.finish()
 }
