@@ -21,7 +21,7 @@ import (
 	"github.com/idem/idem/internal/testkit"
 )
 
-var full = flag.Bool("full", false, "run at full size, which takes about 22 minutes")
+var full = flag.Bool("full", false, "run at full size, which takes about 25 minutes")
 
 // sized chooses by -full.
 func sized[T any](small, large T) T {
