@@ -19,33 +19,44 @@ var (
 	size = flag.Float64("chaos.size", 0, "1 for the long run, or a part of it, such as 0.05; 0 for the short run")
 )
 
-// longRun is what a run of size 1 must reach in all.
+// longRun is what a run of size 1 must reach, over all workloads and stores.
 var longRun = quota{operations: 1_000_000, faults: 1_000}
 
-// quota is the least that a run does. It also has each kind of fault.
+// quota is the least that a trial must do. A trial also has each kind of fault at least once.
 type quota struct{ operations, faults int }
 
 func (q quota) times(factor float64) quota {
 	return quota{int(math.Ceil(float64(q.operations) * factor)), int(math.Ceil(float64(q.faults) * factor))}
 }
 
-// workload is one kind of history. It runs on each store that it suits.
+// workload is one way of using idem, together with its checks.
 type workload struct {
-	name        string
+	name string
+	// short and long are the quotas for each store, in the short run and in the long run.
 	short, long quota
-	suits       func(backend) bool
-	run         func(*trial)
+	// suits says on which stores the workload runs.
+	suits func(backend) bool
+	run   func(*trial)
 }
 
 func keepsRecords(b backend) bool { return !b.onlyLocks }
 
 func always(backend) bool { return true }
 
+// inShortRunOnlyOn suits all stores that keep records in the long run, and only one of them in the short run.
+// It is for workloads that test the engine more than the store, and keeps the short run quick.
+func inShortRunOnlyOn(chosen backend) func(backend) bool {
+	return func(b backend) bool { return b.name == chosen.name || *size > 0 && keepsRecords(b) }
+}
+
 var workloads = []workload{
-	{"gateway", quota{2000, 12}, quota{160_000, 120}, keepsRecords, testGateways},
-	{"sql", quota{600, 9}, quota{15_000, 45}, func(b backend) bool { return b.driver != "" }, testTransactions},
-	{"store", quota{2000, 4}, quota{20_000, 24}, keepsRecords, testStore},
-	{"lockbackend", quota{1000, 4}, quota{8_000, 16}, always, testLockBackend},
+	{"gateway", quota{2000, 12}, quota{100_000, 60}, keepsRecords, testGateways},
+	{"rerun", quota{1500, 12}, quota{12_000, 24}, inShortRunOnlyOn(redis), testRerun},
+	{"routelock", quota{1000, 12}, quota{4_000, 24}, inShortRunOnlyOn(sqlite), testRouteLocks},
+	{"steps", quota{1500, 12}, quota{4_000, 24}, inShortRunOnlyOn(postgres), testSteps},
+	{"sql", quota{600, 9}, quota{10_000, 27}, func(b backend) bool { return b.driver != "" }, testTransactions},
+	{"store", quota{2000, 4}, quota{50_000, 24}, keepsRecords, testStore},
+	{"lockbackend", quota{1000, 4}, quota{16_000, 16}, always, testLockBackend},
 	{"locker", quota{200, 4}, quota{3_000, 16}, always, testLocker},
 }
 

@@ -25,31 +25,46 @@ type mutant struct {
 
 var mutants = []mutant{
 	{
-		"a lapsed lease is taken over under hold", "begin.go",
-		"if a.policy.OnFailure == Rerun {\n\t\treturn a.claim(", "if a.record.State == Running {\n\t\treturn a.claim(",
+		"a lapsed lease is taken over under hold", "decide.go",
+		"case req.Recover != nil:", "case record.State == Running:\nreturn rerunWork, nil\ncase req.Recover != nil:",
 		noGuess, redis, runGateways,
 	},
 	{
-		"a lost reply frees the key", "run.go",
-		"r.settle(Finish{State: Unknown, Linger: linger, Keep: r.keepUnknown})", "r.settle(Finish{State: Absent})",
+		"a lost reply frees the key", "settle.go",
+		"{WorkUncertain}, then: leaveUnknownAndWait", "{WorkUncertain}, then: freeKey",
 		oneRun, redis, runGateways,
 	},
 	{
-		"the response is sent before its result is stored", "run.go",
-		"return r.settle(Finish{State: Done, Result: result, Keep: r.retention})",
-		"if !r.settled.Swap(true) {\nr.writeLater(Finish{State: Done, Result: result, Keep: r.retention})\n}\nreturn nil",
+		"the response is sent before its result is stored", "lease.go",
+		"end := r.endingFor(how, result)", "end := r.endingFor(how, result)\nif end.State == Done {\nr.writeLater(end)\nreturn nil\n}",
 		oneAnswer, redis, runGateways,
 	},
-	{"the caller is not checked", "meta.go", "case !bytes.Equal(storedCaller, caller):", "case len(storedCaller)+len(caller) == 0:", noMixUp, redis, runGateways},
-	{
-		"the fingerprint is not checked", "meta.go",
-		"case !bytes.Equal(storedFingerprint, fingerprint):", "case len(storedFingerprint) != len(fingerprint):",
-		noMixUp, redis, runGateways,
-	},
+	{"the caller is not checked", "decide.go", "case !m.belongsTo(req, id):", "case false:", noMixUp, redis, runGateways},
+	{"the fingerprint is not checked", "decide.go", "case !m.asksTheSameAs(req):", "case false:", noMixUp, redis, runGateways},
 	{
 		"a failed commit counts as done", "ledger.go",
-		"r.rare.rolledBack = r.rare.transaction.Commit(finish.Result)", "_ = r.rare.transaction.Commit(finish.Result)",
+		"r.rolledBack = r.transaction.Commit(result)", "_ = r.transaction.Commit(result)",
 		exactlyOnce, postgres, runTransactions,
+	},
+	{
+		"a release forgets the finished steps", "resolve.go",
+		"stored.fields.reopened = how", "stored.fields.reopened, stored.fields.origin = how, Owner{}",
+		stepsOnce, postgres, runSteps,
+	},
+	{
+		"the attempt after a recover hook gets new child keys", "claim.go",
+		"case rerun:", "case !rerun && stored.fields.reopened == notReopened:\n*from = inheritance{standing: released, attempt: 1}\ncase rerun:",
+		oneChildKey, postgres, runSteps,
+	},
+	{
+		"a rerun waits for the lease and not for the timeout", "info.go",
+		"if deadline.After(info.StoppedBy) {", "if false {",
+		attemptsTakeTurns, redis, runRerun,
+	},
+	{
+		"a route's lock lapses with its lease", "lock/policy.go",
+		"return p.Lease + p.Grace", "return p.Lease",
+		oneHolder, redis, runRouteLocks,
 	},
 }
 

@@ -20,9 +20,10 @@ import (
 )
 
 const (
-	root            = "../.."
-	gatewaySource   = root + "/cmd/idem"
-	txServiceSource = "txservice"
+	root              = "../.."
+	gatewaySource     = root + "/cmd/idem"
+	txServiceSource   = "txservice"
+	stepServiceSource = "stepservice"
 )
 
 // programs returns the binary for a source directory.
@@ -31,7 +32,7 @@ type programs func(source string) (string, error)
 // buildPrograms builds each program when it is first needed.
 func buildPrograms(t *testing.T, flags ...string) programs {
 	builds, dir := map[string]func() (string, error){}, t.TempDir()
-	for _, source := range []string{gatewaySource, txServiceSource} {
+	for _, source := range []string{gatewaySource, txServiceSource, stepServiceSource} {
 		builds[source] = sync.OnceValues(func() (string, error) {
 			binary := filepath.Join(dir, filepath.Base(source))
 			return binary, testkit.Compile(t.Context(), source, binary, flags...)

@@ -8,7 +8,7 @@ import (
 	"slices"
 )
 
-// promise judges one key's story, and says how it was broken or returns "".
+// promise is something that idem guarantees. Its function says how a story breaks the promise, or returns "".
 type promise struct {
 	name   string
 	broken func(*story) string
@@ -34,17 +34,25 @@ func answeredOtherwise(s *story) string {
 		if !first.gotResult() {
 			continue
 		}
-		// The promise lets a retry be refused if the store failed just then. A replay shows that it has the result.
-		stored := first.outcome == replayed || !s.storeFailed
-		for _, other := range s.requests {
-			switch {
-			case other.gotResult() && (other.answer != first.answer || other.status != first.status):
-				return "two requests got different results"
-			case other.id != first.id && other.outcome == fresh && first.outcome == fresh:
-				return "a replay was not marked as one"
-			case stored && other.sent > first.returned && other.content == first.content && other.isOperation() && !other.gotResult():
-				return "after a caller had seen the result, a retry got " + other.outcome
-			}
+		if how := contradicts(s, first, request.gotResult); how != "" {
+			return how
+		}
+	}
+	return ""
+}
+
+// contradicts says how the story's other requests disagree with the result that first got, or returns "".
+// Only the results of the requests that counts accepts are compared.
+func contradicts(s *story, first request, counts func(request) bool) string {
+	for _, other := range s.requests {
+		isRetry := other.sent > first.returned && other.content == first.content
+		switch {
+		case counts(other) && (other.answer != first.answer || other.status != first.status):
+			return "two requests got different results"
+		case other.id != first.id && other.outcome == fresh && first.outcome == fresh:
+			return "a replay was not marked as one"
+		case s.showsStoredResult(first) && isRetry && other.isOperation() && !other.gotResult():
+			return "after a caller had seen the result, a retry got " + other.outcome
 		}
 	}
 	return ""
@@ -52,7 +60,7 @@ func answeredOtherwise(s *story) string {
 
 func guessed(s *story) string {
 	for i, run := range s.runs {
-		if run.attempt != "1" {
+		if run.attempt != 1 {
 			return "a record was taken over under hold"
 		}
 		if i > 0 && !slices.ContainsFunc(s.requests, func(r request) bool { return r.gotResult() && r.returned < run.at }) {
@@ -87,7 +95,7 @@ func mixedUp(s *story) string {
 	return ""
 }
 
-// notExactlyOnce takes a story that has settled, whose runs are the rows that were committed.
+// notExactlyOnce judges a story that has settled. The story's runs are the rows that were committed.
 func notExactlyOnce(s *story) string {
 	if len(s.runs) != 1 {
 		return "the work was not committed exactly once"
@@ -103,14 +111,14 @@ func notExactlyOnce(s *story) string {
 	return ""
 }
 
-// breach is how often a promise was broken, and one example.
+// breach says for how many keys a promise was broken, and gives one example.
 type breach struct {
 	keys    int
 	how     string
 	example *story
 }
 
-// verdict holds the breaches by the promise's name.
+// verdict has a breach for each promise that was broken, by the name of the promise.
 type verdict map[string]breach
 
 func (h *history) judge(promises ...promise) verdict {

@@ -25,7 +25,7 @@ var shortLeases = []time.Duration{2 * time.Millisecond, 20 * time.Millisecond, 3
 // openInstances opens the store three times, each with its own connections.
 func openInstances(t *trial) (opened []storeurl.Locks) {
 	for range instances {
-		url := testkit.Must(storeurl.Parse(t.store.url(t.placeOfStore())))
+		url := testkit.Must(storeurl.Parse(t.store.url(t.placeOf(t.store))))
 		store, err := url.OpenLocks(t.Context(), new(testkit.Log).Logger())
 		if err != nil {
 			t.Fatal(err)

@@ -14,13 +14,17 @@ func testTransactions(t *trial) {
 	t.expect(fresh, replayed, declined, keyReused, callerMismatch)
 }
 
+// runTransactions sends requests to three copies of txservice.
 func runTransactions(t *trial) verdict {
 	// No index is unique, so only idem keeps a key from having two rows.
 	t.store.execute(t.T, "DROP TABLE IF EXISTS runs")
 	t.store.execute(t.T, "CREATE TABLE runs (request_key VARCHAR(40), caller VARCHAR(40), body VARCHAR(40), answer VARCHAR(40))")
-	c := newCrowd(t, []time.Duration{10 * time.Millisecond}, http.StatusTooManyRequests)
+	c := newCrowd(t, habits{
+		paths: []string{"/work"}, slowWork: []time.Duration{10 * time.Millisecond}, rivals: true,
+		errorStatuses: []int{http.StatusTooManyRequests}, errorOneIn: 10,
+	})
 	for range instances {
-		c.processes = append(c.processes, t.launch(txServiceSource, "--driver", t.store.driver, "--dsn", t.store.dsn(t.placeOfStore())))
+		c.processes = append(c.processes, t.launch(txServiceSource, "--driver", t.store.driver, "--dsn", t.store.dsn(t.placeOf(t.store))))
 	}
 	t.drive(httpClients, c.useNewKey)
 	c.settle(c.stories)

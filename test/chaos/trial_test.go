@@ -77,12 +77,12 @@ func (t *trial) link(name, target string) *testserver.Proxy {
 	return proxy
 }
 
-// placeOfStore gives each instance a link of its own, where the store is a server.
-func (t *trial) placeOfStore() string {
-	if t.store.process == nil {
-		return t.store.place
+// placeOf returns where one instance finds a store. That is a new link if the store is a server, and otherwise the file's path.
+func (t *trial) placeOf(store runningStore) string {
+	if store.process == nil {
+		return store.place
 	}
-	return t.link("store", t.store.place).Address
+	return t.link("store", store.place).Address
 }
 
 // drive has each client repeat its step until the quota is met and every fault is healed.
