@@ -104,17 +104,18 @@ func TestACommitDoesNotWaitForTheNextCallersTableLock(t *testing.T) {
 	t.Parallel()
 	a := newApp(t, func(*pgxpool.Config) {})
 	blocker := testkit.Must(a.admin.Begin(t.Context()))
-	var others sync.WaitGroup
+	var locking, next sync.WaitGroup
 	testkit.Must(idemsql.Do(t.Context(), a.DB, keyed("first"), func(ctx context.Context, tx pgx.Tx) (string, error) {
-		others.Go(func() { testkit.Must(blocker.Exec(t.Context(), "LOCK idem_calls IN SHARE MODE")) })
-		others.Go(func() { testkit.Must(idemsql.Do(t.Context(), a.DB, keyed("next"), a.count)) })
+		locking.Go(func() { testkit.Must(blocker.Exec(t.Context(), "LOCK idem_calls IN SHARE MODE")) })
+		next.Go(func() { testkit.Must(idemsql.Do(t.Context(), a.DB, keyed("next"), a.count)) })
 		testkit.Eventually(t, "the table lock to be asked for", func() bool {
 			return a.number("SELECT count(*) FROM pg_locks WHERE NOT granted AND relation = 'idem_calls'::regclass") > 0
 		})
 		return a.count(ctx, tx)
 	}))
+	locking.Wait()
 	testkit.Check(blocker.Rollback(t.Context()))
-	others.Wait()
+	next.Wait()
 	a.wantCount(2)
 }
 

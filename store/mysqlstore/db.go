@@ -124,7 +124,8 @@ func inline(statement sqlkit.Statement) (_ string, bound []any, size int) {
 			text, bound, size = append(text, "FROM_BASE64(?)"...), append(bound, encoded), size+len(encoded)
 		}
 	}
-	return string(append(text, rest...)), bound, size + len(text)
+	text = append(text, rest...)
+	return string(text), bound, size + len(text)
 }
 
 // session runs the SQL of a migration. It sends a statement again if that loses to the same statement of another instance.
