@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/rules"
+	"github.com/idem/idem/store/storekit"
 )
 
 // Page is part of a listing, which is complete when Next is empty.
@@ -74,7 +74,7 @@ func (a *admin) list(r *http.Request) (Page, error) {
 	page := Page{Records: []Record{}, LeftOut: map[string]int{}, Next: r.URL.Query().Get("after")}
 	for start := time.Now(); ; {
 		found, err := a.engine.List(ctx, idem.Query{Unfinished: f.state == "running" || f.state == "unknown", After: page.Next, Limit: limit})
-		if errors.Is(err, rules.ErrBadCursor) {
+		if errors.Is(err, storekit.ErrBadCursor) {
 			return Page{}, refuse(http.StatusBadRequest, "after is not the next of a page.")
 		} else if err != nil {
 			return Page{}, err

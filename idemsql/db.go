@@ -19,8 +19,8 @@ import (
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemsql/sqldriver"
 	"github.com/idem/idem/internal/deadline"
-	"github.com/idem/idem/internal/rules"
 	"github.com/idem/idem/internal/sqlkit"
+	"github.com/idem/idem/store/storekit"
 )
 
 // Options configure a [DB]. The zero value is the safe default.
@@ -80,10 +80,7 @@ func NewOnDriver[Tx any](ctx context.Context, driver sqldriver.Driver[Tx], optio
 	if err != nil {
 		return nil, fmt.Errorf("idemsql: %w", err)
 	}
-	var sweeper sync.WaitGroup
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	sweeper.Go(func() { rules.Every(ctx, sweepInterval, db.sweep) })
-	db.stopSweeper = func() { cancel(); sweeper.Wait() }
+	db.stopSweeper = storekit.Every(ctx, sweepInterval, db.sweep)
 	return db, nil
 }
 

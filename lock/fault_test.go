@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/lockqueue"
 	"github.com/idem/idem/internal/testkit"
 	"github.com/idem/idem/lock"
+	"github.com/idem/idem/store/storekit/lockqueue"
 )
 
 func TestCancelAtTheGrantOrUnlockRightAfterItLeavesNothing(t *testing.T) {

@@ -9,9 +9,9 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/idem/idem/internal/lockqueue"
 	"github.com/idem/idem/internal/testkit"
 	"github.com/idem/idem/lock"
+	"github.com/idem/idem/store/storekit/lockqueue"
 )
 
 var errCut = errors.New("the link is cut")

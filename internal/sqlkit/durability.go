@@ -16,7 +16,7 @@ func (s *MySQLSyncing) Warn(log *slog.Logger) {
 	switch {
 	case s.flush != 1 && s.flush != 3:
 		log.Warn("the database does not sync its commits, so a crash can lose records and let their work run again", "innodb_flush_log_at_trx_commit", s.flush)
-	case s.mariaDB == 1 && (s.binlog == 0 || s.binlogSync != 1): // it then shows a commit to others before that is safe
+	case s.mariaDB == 1 && (s.binlog == 0 || s.binlogSync != 1): // MariaDB then shows a commit to other sessions before it is on the disk
 		log.Warn("the database has no synced binary log, so a crash can lose a result that was just replayed: set log_bin and sync_binlog=1",
 			"log_bin", s.binlog, "sync_binlog", s.binlogSync)
 	}

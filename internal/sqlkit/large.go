@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/remote"
+	"github.com/idem/idem/store/storekit"
 )
 
 const (
@@ -31,7 +31,7 @@ type flood struct {
 //
 // MySQL reads a whole blob to learn its length, so a flood of retries of large results would hold up the batches
 // that all callers share. During a flood no length is asked for: every result is deferred, and waits its turn as a large one.
-func (t *Table) readDeferring(ctx context.Context, ids []idem.ID) (map[idem.ID]remote.Row, error) {
+func (t *Table) readDeferring(ctx context.Context, ids []idem.ID) (map[idem.ID]storekit.Row, error) {
 	if len(ids) <= maxUnsampled {
 		return t.readUnlessFlooded(ctx, ids)
 	}
@@ -44,7 +44,7 @@ func (t *Table) readDeferring(ctx context.Context, ids []idem.ID) (map[idem.ID]r
 	return rows, err
 }
 
-func (t *Table) readUnlessFlooded(ctx context.Context, ids []idem.ID) (map[idem.ID]remote.Row, error) {
+func (t *Table) readUnlessFlooded(ctx context.Context, ids []idem.ID) (map[idem.ID]storekit.Row, error) {
 	start := time.Now()
 	if current := t.flood.Load(); current != nil && start.Before(current.until) {
 		rows, err := t.read(ctx, t.db, ids, noResult)

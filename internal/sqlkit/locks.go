@@ -5,8 +5,8 @@ import (
 	"errors"
 	"time"
 
-	"github.com/idem/idem/internal/lockqueue"
-	"github.com/idem/idem/internal/rules"
+	"github.com/idem/idem/store/storekit"
+	"github.com/idem/idem/store/storekit/lockqueue"
 )
 
 // LockSchema creates idem_locks with its rows. It is run when the first lock is
@@ -44,7 +44,7 @@ func (l Locks) ReadBuckets(ctx context.Context, buckets []int) (rows []lockqueue
 		if err = l.create(ctx); err == nil {
 			rows, now, err = l.read(ctx, buckets)
 		} else if l.table.dialect.Judge(err).Refused {
-			return nil, now, rules.Unavailable("it has no table of locks", NoDDL(err))
+			return nil, now, storekit.Unavailable("it has no table of locks", NoDDL(err))
 		}
 	}
 	return rows, now, l.table.fail(err)

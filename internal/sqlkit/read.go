@@ -7,8 +7,7 @@ import (
 	"time"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/remote"
-	"github.com/idem/idem/internal/rules"
+	"github.com/idem/idem/store/storekit"
 )
 
 const columns = `id, state, owner, version, claimed_at, lease_until, expires_at, bars, meta`
@@ -34,17 +33,17 @@ func (f *fixed) Scan(value any) error {
 }
 
 // rows runs a query for the time, the columns, the result and the deferred size.
-func (t *Table) rows(ctx context.Context, db DB, statement Statement) (rows []remote.Row, err error) {
+func (t *Table) rows(ctx context.Context, db DB, statement Statement) (rows []storekit.Row, err error) {
 	var now, state, claimedAt, leaseUntil, expiresAt int64
-	var r remote.Row
-	fields := []any{&now, new(fixed(r.ID[:])), &state, new(fixed(r.Owner[:])), &r.Version, &claimedAt, &leaseUntil, &expiresAt, &r.Bars, &r.Meta, &r.Result, &r.Deferred}
+	var r storekit.Row
+	fields := []any{&now, new(fixed(r.ID[:])), &state, new(fixed(r.Owner[:])), &r.Version, &claimedAt, &leaseUntil, &expiresAt, &r.Tombstones, &r.Meta, &r.Result, &r.Deferred}
 	err = t.retrying(ctx, func() error {
 		rows = rows[:0]
 		return db.Query(ctx, statement, func(scan func(...any) error) error {
-			r = remote.Row{Exists: true}
+			r = storekit.Row{Exists: true}
 			err := scan(fields...)
-			if !r.WholeBars() {
-				err = fmt.Errorf("the bars of record %s are damaged", r.ID)
+			if !r.TombstonesIntact() {
+				err = fmt.Errorf("the tombstones of record %s are damaged", r.ID)
 			}
 			r.State, r.ReadAt = idem.State(state), time.UnixMilli(now)
 			r.ClaimedAt, r.LeaseUntil, r.ExpiresAt = time.UnixMilli(claimedAt), time.UnixMilli(leaseUntil), time.UnixMilli(expiresAt)
@@ -55,8 +54,8 @@ func (t *Table) rows(ctx context.Context, db DB, statement Statement) (rows []re
 	return rows, err
 }
 
-// read has an entry for each id. That of a missing row has no time.
-func (t *Table) read(ctx context.Context, db DB, ids []idem.ID, result string) (map[idem.ID]remote.Row, error) {
+// read returns the rows with these ids. A missing row has no entry, and so reads as the zero Row.
+func (t *Table) read(ctx context.Context, db DB, ids []idem.ID, result string) (map[idem.ID]storekit.Row, error) {
 	if len(ids) == 0 {
 		return nil, nil
 	}
@@ -64,7 +63,7 @@ func (t *Table) read(ctx context.Context, db DB, ids []idem.ID, result string) (
 	statement := t.dialect.Bind(`SELECT `+t.dialect.Now()+`, `+columns+`, `+result+` FROM idem_records WHERE `+oneOf, args...)
 	statement.ByIndex = len(ids) > 1
 	rows, err := t.rows(ctx, db, statement)
-	byID := make(map[idem.ID]remote.Row, len(ids))
+	byID := make(map[idem.ID]storekit.Row, len(ids))
 	for _, row := range rows {
 		byID[row.ID] = row
 	}
@@ -73,7 +72,7 @@ func (t *Table) read(ctx context.Context, db DB, ids []idem.ID, result string) (
 
 type reading struct {
 	id  idem.ID
-	row remote.Row
+	row storekit.Row
 	err error
 }
 
@@ -89,17 +88,17 @@ func (t *Table) readAll(ctx context.Context, ops []*reading) {
 	}
 }
 
-// Now implements [remote.Table].
+// Now implements [storekit.Table].
 func (t *Table) Now(ctx context.Context) (time.Time, error) {
 	now, err := readClock(ctx, t.db.Query, t.dialect.Now())
 	return time.UnixMilli(now), t.fail(err)
 }
 
-// List implements [remote.Table], by id.
+// List implements [storekit.Table], by id.
 func (t *Table) List(ctx context.Context, query idem.Query) (page idem.Page, err error) {
 	after, err := hex.DecodeString(query.After)
 	if err != nil {
-		return page, rules.BadCursor(query)
+		return page, storekit.BadCursor(query)
 	}
 	selection := `state <> 0 AND id > ? ORDER BY id`
 	if query.Unfinished { // substr keeps the planner off the primary key, which would take it through every done row

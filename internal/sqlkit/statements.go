@@ -13,8 +13,8 @@ type Change struct {
 	Lease, Keep time.Duration
 }
 
-// Condition returns what the row r must satisfy besides its id and owner, given
-// the time. The arithmetic keeps the planner off the index on these columns.
+// Condition returns what the row r must satisfy besides having the id and the owner. now is the SQL for the time.
+// The arithmetic keeps the planner from using the index on these columns in place of the primary key.
 func (c Change) Condition(now string) string {
 	if c.State == idem.Running {
 		return "r.state + 0 = 1 AND r.lease_until > " + now

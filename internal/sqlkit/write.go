@@ -8,11 +8,11 @@ import (
 	"time"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/remote"
-	"github.com/idem/idem/internal/rules"
+	"github.com/idem/idem/store/storekit"
 )
 
-// errOvertaken is for a write of which only a count of rows could tell, if a takeover may have hidden it since.
+// errOvertaken is for a write in a batch whose fate cannot be told. The server reports only how many rows the
+// batch changed, and a takeover may since have replaced what this write stored.
 var errOvertaken = errors.New("the record has another owner, who may have come after this write")
 
 type insertion struct {
@@ -20,11 +20,12 @@ type insertion struct {
 	created bool
 	// repeated says that the row is this claim's own, from an earlier copy.
 	repeated bool
-	row      remote.Row
+	row      storekit.Row
 	err      error
 }
 
-// insertAll leaves an insertion with no answer at all if its row came and went.
+// insertAll inserts a batch of claims, and reads the rows of those that lose. If such a row is deleted before it
+// is read, its insertion gets neither a row nor an error, and the caller tries again.
 func (t *Table) insertAll(ctx context.Context, ops []*insertion) {
 	slices.SortFunc(ops, func(a, b *insertion) int { return bytes.Compare(a.ID[:], b.ID[:]) })
 	claims, ids := make([]*idem.Claim, 0, len(ops)), make([]idem.ID, 0, len(ops))
@@ -50,7 +51,7 @@ func (t *Table) insertAll(ctx context.Context, ops []*insertion) {
 	rows, err := t.readDeferring(ctx, ids)
 	var again []*insertion
 	for _, op := range ops {
-		op.row, op.err = rows[op.ID], rules.InDoubt(err)
+		op.row, op.err = rows[op.ID], storekit.InDoubt(err)
 		op.repeated = err == nil && created == 0 && op.row.Owner == op.Owner && op.row.State == idem.Running
 		// The server rounds its clock down, so a lease can end a millisecond early.
 		if err == nil && created > 0 && op.row.Owner != op.Owner && time.Since(sent)+time.Millisecond >= op.For {
@@ -98,8 +99,9 @@ func (t *Table) updateOn(ctx context.Context, db DB, ops []*update) {
 			case t.splits(err, len(alike)):
 				t.updateOn(ctx, db, alike[i:i+1])
 			case op.State == idem.Unknown && 0 < changed && changed < int64(len(alike)):
-				// Unlike a done record, an unknown one need not stay to show that it was written.
-				if t.updateOn(ctx, db, alike[i:i+1]); !op.applied {
+				// Some of the rows were changed. Reading would not show which, because an unknown record can be taken over at once.
+				t.updateOn(ctx, db, alike[i:i+1])
+				if !op.applied {
 					op.err = errOvertaken
 				}
 			default:
@@ -110,7 +112,8 @@ func (t *Table) updateOn(ctx context.Context, db DB, ops []*update) {
 	}
 }
 
-// Renew implements [remote.Table]. A count of rows does not say which lease was lost, so it reads those in doubt.
+// Renew implements [storekit.Table]. The server reports only how many rows a batch changed.
+// If that is too few, Renew reads the rows to find out which leases were lost.
 func (t *Table) Renew(ctx context.Context, leases []idem.Lease) (lost []idem.Lease, err error) {
 	for some := range slices.Chunk(leases, maxBatch) {
 		ops := make([]*update, len(some))
@@ -121,17 +124,17 @@ func (t *Table) Renew(ctx context.Context, leases []idem.Lease) (lost []idem.Lea
 		var inDoubt []idem.ID
 		for _, op := range ops {
 			if op.err != nil {
-				return nil, t.fail(rules.InDoubt(op.err))
+				return nil, t.fail(storekit.InDoubt(op.err))
 			} else if !op.applied {
 				inDoubt = append(inDoubt, op.ID)
 			}
 		}
 		rows, err := t.read(ctx, t.renewals, inDoubt, noResult)
 		if err != nil {
-			return nil, t.fail(rules.InDoubt(err))
+			return nil, t.fail(storekit.InDoubt(err))
 		}
 		for i, op := range ops {
-			if row := rows[op.ID]; !op.applied && !rules.Of(&row.Record).Renews(op.Owner) {
+			if row := rows[op.ID]; !op.applied && !storekit.FoundIn(&row.Record).Renews(op.Owner) {
 				lost = append(lost, some[i])
 			}
 		}

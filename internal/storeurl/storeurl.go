@@ -17,7 +17,6 @@ import (
 	"github.com/dustin/go-humanize"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/dburl"
 	"github.com/idem/idem/lock"
 	"github.com/idem/idem/lock/zklock"
 	"github.com/idem/idem/store/memstore"
@@ -25,6 +24,7 @@ import (
 	"github.com/idem/idem/store/pgstore"
 	"github.com/idem/idem/store/redisstore"
 	"github.com/idem/idem/store/sqlitestore"
+	"github.com/idem/idem/store/storekit"
 )
 
 // Store is a store that its opener must close.
@@ -103,7 +103,7 @@ func Parse(text string) (URL, error) {
 }
 
 func parseServer(text, schema string, open func(context.Context, *slog.Logger) (Store, error)) (URL, error) {
-	u, err := dburl.Parse(text)
+	u, err := storekit.ParseURL(text)
 	return URL{Name: u.Name(), Schema: schema, Open: open}, err
 }
 

@@ -11,9 +11,9 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
-	"github.com/idem/idem/internal/lockqueue"
-	"github.com/idem/idem/internal/rules"
 	"github.com/idem/idem/lock"
+	"github.com/idem/idem/store/storekit"
+	"github.com/idem/idem/store/storekit/lockqueue"
 )
 
 // maxCalls bounds the goroutines that a hung server can hold, since the client's calls take no context.
@@ -108,7 +108,7 @@ func (t *tree) ReadBuckets(ctx context.Context, buckets []int) ([]lockqueue.Row,
 		})
 	}
 	if errors.Is(err, zk.ErrNoServer) || errors.Is(err, zk.ErrNoAuth) {
-		err = rules.Unavailable(err.Error(), err)
+		err = storekit.Unavailable(err.Error(), err)
 	}
 	if err != nil {
 		return nil, time.Time{}, err

@@ -16,9 +16,9 @@ import (
 
 	"github.com/go-zookeeper/zk"
 
-	"github.com/idem/idem/internal/dburl"
-	"github.com/idem/idem/internal/lockqueue"
 	"github.com/idem/idem/lock"
+	"github.com/idem/idem/store/storekit"
+	"github.com/idem/idem/store/storekit/lockqueue"
 )
 
 const (
@@ -44,7 +44,7 @@ type Backend struct {
 // Open connects to zk://USER:PASSWORD@HOST:PORT,HOST:PORT/PATH, and is otherwise like [New]. With a user it
 // authenticates by digest, and the nodes that it creates are that user's alone. Its errors never show the password.
 func Open(ctx context.Context, url string) (*Backend, error) {
-	u, err := dburl.Parse(url)
+	u, err := storekit.ParseURL(url)
 	if err != nil {
 		return nil, fmt.Errorf("open zookeeper: %w", err)
 	}
@@ -55,7 +55,7 @@ func Open(ctx context.Context, url string) (*Backend, error) {
 	return backend, nil
 }
 
-func open(ctx context.Context, u dburl.URL) (*Backend, error) {
+func open(ctx context.Context, u storekit.URL) (*Backend, error) {
 	addresses, err := u.Addresses("2181")
 	if err != nil {
 		return nil, err

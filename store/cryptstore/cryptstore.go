@@ -15,13 +15,13 @@ import (
 	"golang.org/x/crypto/chacha20poly1305"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/rules"
+	"github.com/idem/idem/store/storekit"
 )
 
-// sealedMark starts what is encrypted. It is no format that an instance without keys knows, so that refuses the record.
+// sealedMark starts every encrypted value. It matches no format of a plain record, so an instance without keys refuses the record.
 const sealedMark = "\xE1idem\x00\x01"
 
-// The parts of a record, which cannot stand in for each other.
+// Each value is bound to its record's id and to one of these parts, so that no value can be copied into another's place.
 const (
 	metaPart   = 'm'
 	resultPart = 'r'
@@ -33,8 +33,11 @@ type Store struct {
 	ciphers []cipher.AEAD
 }
 
-// New takes keys of 32 bytes in base64. The first encrypts, and all decrypt. Records that are in the clear stay readable.
-// One that cannot be decrypted is refused, and so never runs again. Its errors never show a key.
+// New returns a store that encrypts what it passes to store. Each key is 32 bytes in base64. The first key encrypts,
+// and all of them decrypt, so you can change keys by putting a new one first. Its errors never show a key.
+//
+// Records that were stored without encryption stay readable. A request whose record cannot be
+// decrypted is refused, so its work never runs again.
 func New(store idem.Store, keys ...string) (*Store, error) {
 	if len(keys) == 0 {
 		return nil, errors.New("there is no encryption key: make one with openssl rand -base64 32")
@@ -82,8 +85,9 @@ func (s *Store) decrypt(id idem.ID, record idem.Record, err error) (idem.Record,
 	}
 	var metaOK, resultOK bool
 	record.Meta, metaOK = s.open(id, metaPart, record.Meta)
-	if record.Result, resultOK = s.open(id, resultPart, record.Result); !metaOK || !resultOK {
-		return idem.Record{}, rules.Unavailable("the record for this key cannot be decrypted", errUndecryptable)
+	record.Result, resultOK = s.open(id, resultPart, record.Result)
+	if !metaOK || !resultOK {
+		return idem.Record{}, storekit.Unavailable("the record for this key cannot be decrypted", errUndecryptable)
 	}
 	return record, nil
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/budget"
 )
 
 const (
@@ -39,7 +38,7 @@ type arena struct {
 	vacant  []int
 	filling []filling
 	size    int
-	bytes   *budget.Budget
+	bytes   *usage
 }
 
 // filling names the chunk that takes the new records of one class of retention.
@@ -52,13 +51,15 @@ type chunk struct {
 
 func (a *arena) at(place location) []byte { return a.chunks[place.chunk()].data[place.offset():] }
 
-// find forgets an expired record on the way, so that its id can be added again.
+// find reads a done record into e, and reports whether there is one. It removes an expired
+// record from the index, so that its id can be added again.
 func (a *arena) find(id *idem.ID, hash uint64, now millis, e *entry) bool {
 	slot := a.index.search(hash, func(place location) bool { return *(*idem.ID)(a.at(place)) == *id })
 	if slot < 0 {
 		return false
 	}
-	if decode(a.at(a.index.location(slot)), e); e.expiresAt <= now {
+	decode(a.at(a.index.location(slot)), e)
+	if e.expiresAt <= now {
 		a.index.remove(slot)
 		return false
 	}
@@ -68,15 +69,16 @@ func (a *arena) find(id *idem.ID, hash uint64, now millis, e *entry) bool {
 func (a *arena) add(id *idem.ID, hash uint64, e *entry) {
 	number := a.chunkWithRoom(headSize+len(e.meta)+len(e.result), e)
 	c := &a.chunks[number]
-	if grown := a.index.insert(hash, locate(number, len(c.data))); grown != 0 {
-		a.bytes.Add(grown)
+	grown := a.index.insert(hash, locate(number, len(c.data)))
+	if grown != 0 {
+		a.bytes.used.Add(grown)
 	}
 	c.lastExpiry = max(c.lastExpiry, e.expiresAt)
 	start := len(c.data)
 	c.data = c.data[:start+headSize]
 	head := (*[headSize]byte)(c.data[start:])
 	*(*idem.ID)(head[:]), *(*idem.Owner)(head[ownerAt:]) = *id, e.owner
-	// In this order, each write covers the two spare bytes of the one before.
+	// Each time takes six bytes, but is written as eight. In this order, the next write replaces the two extra bytes.
 	binary.LittleEndian.PutUint64(head[claimedAtAt:], uint64(e.claimedAt))
 	binary.LittleEndian.PutUint64(head[leaseUntilAt:], uint64(e.leaseUntil))
 	binary.LittleEndian.PutUint64(head[expiresAtAt:], uint64(e.expiresAt))
@@ -117,7 +119,7 @@ func (a *arena) chunkWithRoom(size int, e *entry) int {
 
 func (a *arena) newChunk(size int, expiry millis) int {
 	a.size += size
-	a.bytes.Add(int64(size))
+	a.bytes.used.Add(int64(size))
 	c := chunk{data: make([]byte, 0, size), firstExpiry: expiry}
 	if last := len(a.vacant) - 1; last >= 0 {
 		number := a.vacant[last]
@@ -129,8 +131,8 @@ func (a *arena) newChunk(size int, expiry millis) int {
 }
 
 func (a *arena) expiredChunks(now millis) (numbers []int) {
-	// A chunk stops filling once it holds an expired record, or a trickle of new
-	// ones would keep it for ever.
+	// A chunk takes no more records once one of its records has expired. Otherwise a
+	// trickle of new records would keep it from ever being dropped.
 	a.filling = slices.DeleteFunc(a.filling, func(f filling) bool { return a.chunks[f.number].firstExpiry <= now })
 	for number := range a.chunks {
 		if c := &a.chunks[number]; c.data != nil && c.lastExpiry <= now {
@@ -150,7 +152,7 @@ func (a *arena) dropChunk(number int, hash func(idem.ID) uint64) {
 		}
 	}
 	a.size -= cap(data)
-	a.bytes.Add(a.index.shrink() - int64(cap(data)))
+	a.bytes.used.Add(a.index.shrink() - int64(cap(data)))
 	a.chunks[number], a.vacant = chunk{}, append(a.vacant, number)
 	if len(a.vacant) == len(a.chunks) {
 		a.chunks, a.vacant = nil, nil

@@ -8,16 +8,16 @@ import (
 	"slices"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/rules"
+	"github.com/idem/idem/store/storekit"
 )
 
 // List implements [idem.Store]. It goes shard by shard, and by id within each.
 func (s *Store) List(_ context.Context, query idem.Query) (idem.Page, error) {
 	after, err := hex.DecodeString(query.After)
 	if err != nil || len(after) != 0 && len(after) != len(idem.ID{}) {
-		return idem.Page{}, rules.BadCursor(query)
+		return idem.Page{}, storekit.BadCursor(query)
 	}
-	if err := rules.CheckQuery(query); err != nil {
+	if err := storekit.CheckQuery(query); err != nil {
 		return idem.Page{}, err
 	}
 	first := 0
@@ -37,7 +37,8 @@ func (s *Store) List(_ context.Context, query idem.Query) (idem.Page, error) {
 			var record idem.Record
 			e.result = nil
 			s.export(&record, &id, &e, now)
-			if page.Records = append(page.Records, record); len(page.Records) == query.Limit {
+			page.Records = append(page.Records, record)
+			if len(page.Records) == query.Limit {
 				page.Next = id.String()
 				return page, nil
 			}

@@ -11,13 +11,13 @@ import (
 	"context"
 	"fmt"
 	"hash/maphash"
-	"sync"
+	"runtime/debug"
+	"sync/atomic"
 	"time"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/budget"
-	"github.com/idem/idem/internal/lockqueue"
-	"github.com/idem/idem/internal/rules"
+	"github.com/idem/idem/store/storekit"
+	"github.com/idem/idem/store/storekit/lockqueue"
 )
 
 // Options configure a [Store]. The zero value is the default.
@@ -39,11 +39,19 @@ type Store struct {
 	seed        maphash.Seed
 	epoch       time.Time
 	epochMillis millis
-	bytes       budget.Budget
+	bytes       usage
 	locks       *lockqueue.Memory
 
-	stop    context.CancelFunc
-	sweeper sync.WaitGroup
+	stopSweeper func()
+}
+
+// usage counts the memory of the records.
+type usage struct {
+	limit int64
+	// Every core writes used. The padding gives it a cache line of its own, so that those writes do not slow the reads of other fields.
+	_    [56]byte
+	used atomic.Int64
+	_    [56]byte
 }
 
 var _ idem.Store = (*Store)(nil)
@@ -52,25 +60,22 @@ var _ idem.Store = (*Store)(nil)
 func New(options Options) *Store {
 	s := &Store{seed: maphash.MakeSeed(), epoch: time.Now(), locks: lockqueue.NewMemory()}
 	s.epochMillis = s.epoch.UnixMilli()
-	s.bytes.Limit = cmp.Or(max(options.MaxBytes, 0), budget.Fit(1<<30, 2))
+	s.bytes.limit = cmp.Or(max(options.MaxBytes, 0), min(1<<30, debug.SetMemoryLimit(-1)/2))
 	for i := range s.shards {
 		s.shards[i].done.bytes = &s.bytes
 	}
-	var ctx context.Context
-	ctx, s.stop = context.WithCancel(context.Background())
-	s.sweeper.Go(func() { rules.Every(ctx, sweepInterval, s.sweep) })
+	s.stopSweeper = storekit.Every(context.Background(), sweepInterval, s.sweep)
 	return s
 }
 
 // Close stops the sweeper.
 func (s *Store) Close() error {
-	s.stop()
-	s.sweeper.Wait()
+	s.stopSweeper()
 	return nil
 }
 
 // Bytes returns what counts against MaxBytes now.
-func (s *Store) Bytes() int64 { return s.bytes.Used() }
+func (s *Store) Bytes() int64 { return s.bytes.used.Load() }
 
 // millis is a time or a duration in milliseconds. Times count from the store's
 // start, on the monotonic clock, so that setting the system clock expires nothing.
@@ -105,12 +110,12 @@ func (s *Store) Claim(_ context.Context, claim idem.Claim) (record idem.Record, 
 	defer sh.mu.Unlock()
 	var e entry
 	sh.find(&claim.ID, hash, now, &e)
-	if !e.found(now).YieldsTo(&claim) || sh.barred[claim.Owner] > now {
+	if !e.found(now).YieldsTo(&claim) || sh.tombstones[claim.Owner] > now {
 		s.export(&record, &claim.ID, &e, now)
 		return record, nil
 	}
-	if s.bytes.Spent() {
-		cause := fmt.Sprintf("The in-memory store has reached its limit of %d bytes, and the request was not run.", s.bytes.Limit)
+	if s.Bytes() >= s.bytes.limit {
+		cause := fmt.Sprintf("The in-memory store has reached its limit of %d bytes, and the request was not run.", s.bytes.limit)
 		return record, idem.RetryLater(idem.ErrOverloaded, cause, nil)
 	}
 	e = entry{state: idem.Running, owner: claim.Owner, meta: bytes.Clone(claim.Meta), claimedAt: now}
@@ -150,8 +155,8 @@ func (s *Store) Renew(_ context.Context, leases []idem.Lease) (lost []idem.Lease
 func (s *Store) Finish(_ context.Context, finish idem.Finish) error {
 	sh, hash, now := s.lock(finish.ID)
 	defer sh.mu.Unlock()
-	if rules.Bars(&finish) {
-		sh.bar(finish.Owner, now+finish.Keep.Milliseconds())
+	if storekit.LeavesTombstone(&finish) {
+		sh.addTombstone(finish.Owner, now+finish.Keep.Milliseconds())
 	}
 	var e entry
 	sh.find(&finish.ID, hash, now, &e)

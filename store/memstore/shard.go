@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/rules"
+	"github.com/idem/idem/store/storekit"
 )
 
 type entry struct {
@@ -16,8 +16,8 @@ type entry struct {
 	claimedAt, leaseUntil, expiresAt millis
 }
 
-func (e *entry) found(now millis) rules.Found {
-	return rules.Found{State: e.state, Owner: e.owner, LeaseEnded: e.leaseUntil <= now}
+func (e *entry) found(now millis) storekit.Found {
+	return storekit.Found{State: e.state, Owner: e.owner, LeaseEnded: e.leaseUntil <= now}
 }
 
 func (e *entry) hold(now millis, lease, keep time.Duration) {
@@ -32,12 +32,12 @@ func (e *entry) openSize() int64 { return int64(len(e.meta)) + openOverhead }
 
 // shard keeps the few unfinished records in a map, and the many done ones in an arena.
 type shard struct {
-	mu        sync.Mutex
-	open      map[idem.ID]entry
-	openPeak  int
-	uncharged int64
-	barred    map[idem.Owner]millis
-	done      arena
+	mu         sync.Mutex
+	open       map[idem.ID]entry
+	openPeak   int
+	uncharged  int64                 // bytes that are not yet counted in the store's usage
+	tombstones map[idem.Owner]millis // when each ends
+	done       arena
 }
 
 // find reads a record into e, which it leaves zero for an absent or expired one.
@@ -45,7 +45,8 @@ func (sh *shard) find(id *idem.ID, hash uint64, now millis, e *entry) {
 	if sh.done.find(id, hash, now, e) {
 		return
 	}
-	if *e = sh.open[*id]; e.expiresAt <= now {
+	*e = sh.open[*id]
+	if e.expiresAt <= now {
 		*e = entry{}
 	}
 }
@@ -68,24 +69,24 @@ func (sh *shard) deleteOpen(id idem.ID, e *entry) {
 	sh.charge(-e.openSize())
 }
 
-// charge reaches the budget, which all cores share, only once the amount matters.
-// A claim and its completion cancel out before that.
+// charge counts memory. It adds it to the store's usage, which all cores share, only once the amount is large
+// enough to matter. A claim and its completion usually cancel out before that.
 func (sh *shard) charge(size int64) {
 	sh.uncharged += size
-	if max(sh.uncharged, -sh.uncharged) > sh.done.bytes.Limit>>(shardBits+10) {
-		sh.done.bytes.Add(sh.uncharged)
+	if max(sh.uncharged, -sh.uncharged) > sh.done.bytes.limit>>(shardBits+10) {
+		sh.done.bytes.used.Add(sh.uncharged)
 		sh.uncharged = 0
 	}
 }
 
-func (sh *shard) bar(owner idem.Owner, until millis) {
-	if sh.barred == nil {
-		sh.barred = map[idem.Owner]millis{}
+func (sh *shard) addTombstone(owner idem.Owner, until millis) {
+	if sh.tombstones == nil {
+		sh.tombstones = map[idem.Owner]millis{}
 	}
-	sh.barred[owner] = until
+	sh.tombstones[owner] = until
 }
 
-// sweep takes the lock for one chunk at a time, so that requests do not wait for it.
+// sweep drops what has expired. It holds the lock for one chunk at a time, so that requests do not wait long for it.
 func (sh *shard) sweep(now millis, hash func(idem.ID) uint64) {
 	sh.mu.Lock()
 	sh.sweepMaps(now)
@@ -104,13 +105,14 @@ func (sh *shard) sweepMaps(now millis) {
 			sh.deleteOpen(id, &e)
 		}
 	}
-	sh.done.bytes.Add(sh.uncharged)
+	sh.done.bytes.used.Add(sh.uncharged)
 	sh.uncharged = 0
 	// A map never shrinks by itself.
 	if sh.openPeak > 8 && len(sh.open) < sh.openPeak/4 {
 		sh.open, sh.openPeak = maps.Collect(maps.All(sh.open)), len(sh.open)
 	}
-	if maps.DeleteFunc(sh.barred, func(_ idem.Owner, until millis) bool { return until <= now }); len(sh.barred) == 0 {
-		sh.barred = nil
+	maps.DeleteFunc(sh.tombstones, func(_ idem.Owner, until millis) bool { return until <= now })
+	if len(sh.tombstones) == 0 {
+		sh.tombstones = nil
 	}
 }

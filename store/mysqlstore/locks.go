@@ -4,9 +4,9 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/idem/idem/internal/lockqueue"
 	"github.com/idem/idem/internal/sqlkit"
 	"github.com/idem/idem/lock"
+	"github.com/idem/idem/store/storekit/lockqueue"
 )
 
 var lockSchema = sqlkit.LockSchema{

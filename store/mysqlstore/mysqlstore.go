@@ -9,17 +9,14 @@ import (
 	"fmt"
 	"log/slog"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/go-sql-driver/mysql"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/dburl"
-	"github.com/idem/idem/internal/lockqueue"
-	"github.com/idem/idem/internal/remote"
-	"github.com/idem/idem/internal/rules"
 	"github.com/idem/idem/internal/sqlkit"
+	"github.com/idem/idem/store/storekit"
+	"github.com/idem/idem/store/storekit/lockqueue"
 )
 
 // Options configure a [Store]. The zero value is the default.
@@ -45,7 +42,7 @@ const poolSize = 7
 // like [New]. The options are tls=true, ca_file, cert_file, key_file, and socket
 // for a Unix socket. Its errors never show the password.
 func Open(ctx context.Context, url string, options Options) (*Store, error) {
-	u, err := dburl.Parse(url)
+	u, err := storekit.ParseURL(url)
 	if err != nil {
 		return nil, fmt.Errorf("open mysql store: %w", err)
 	}
@@ -56,7 +53,7 @@ func Open(ctx context.Context, url string, options Options) (*Store, error) {
 	return store, nil
 }
 
-func open(ctx context.Context, u dburl.URL, options Options) (*Store, error) {
+func open(ctx context.Context, u storekit.URL, options Options) (*Store, error) {
 	config, err := configOf(u)
 	if err != nil {
 		return nil, err
@@ -77,8 +74,8 @@ func open(ctx context.Context, u dburl.URL, options Options) (*Store, error) {
 	return store, nil
 }
 
-func configOf(u dburl.URL) (*mysql.Config, error) {
-	if err := u.Only(append([]string{"tls", "socket"}, dburl.TLSOptions...)...); err != nil {
+func configOf(u storekit.URL) (*mysql.Config, error) {
+	if err := u.Only(append([]string{"tls", "socket"}, storekit.TLSOptions()...)...); err != nil {
 		return nil, err
 	}
 	config := mysql.NewConfig()
@@ -96,7 +93,7 @@ func configOf(u dburl.URL) (*mysql.Config, error) {
 		return config, nil
 	case err != nil:
 		return nil, err
-	case secure == "true" || slices.ContainsFunc(dburl.TLSOptions, u.Options.Has):
+	case secure == "true" || slices.ContainsFunc(storekit.TLSOptions(), u.Options.Has):
 		config.TLS, err = u.TLS()
 	}
 	config.Net, config.Addr = "tcp", addresses[0]
@@ -140,16 +137,13 @@ func newStore(ctx context.Context, pool *sql.DB, options Options) (*Store, error
 		return false
 	}
 	keepAlive(ctx)
-	var keeper sync.WaitGroup
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	keeper.Go(func() { rules.Every(ctx, 2*time.Second, keepAlive) })
+	stopKeepingAlive := storekit.Every(ctx, 2*time.Second, keepAlive)
 	table := sqlkit.NewTable("mysql", mySQL, pooled(pool, maxPacket), renewals)
 	createLocks := func(ctx context.Context) error { return schema.CreateLocks(transact(ctx, pool), lockSchema) }
 	locks := lockqueue.NewShared(table.Locks(mySQL, createLocks))
-	return &Store{Store: remote.New(table), locks: locks, stop: func() {
+	return &Store{Store: storekit.NewTableStore(table), locks: locks, stop: func() {
 		locks.Close()
-		cancel()
-		keeper.Wait()
+		stopKeepingAlive()
 		table.Close()
 		release()
 	}}, nil

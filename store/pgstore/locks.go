@@ -10,9 +10,9 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/pgxpool"
 
-	"github.com/idem/idem/internal/lockqueue"
 	"github.com/idem/idem/internal/sqlkit"
 	"github.com/idem/idem/lock"
+	"github.com/idem/idem/store/storekit/lockqueue"
 )
 
 var lockSchema = sqlkit.LockSchema{

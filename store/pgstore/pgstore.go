@@ -17,10 +17,9 @@ import (
 	"github.com/jackc/pgx/v5/pgxpool"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/dburl"
-	"github.com/idem/idem/internal/lockqueue"
-	"github.com/idem/idem/internal/remote"
 	"github.com/idem/idem/internal/sqlkit"
+	"github.com/idem/idem/store/storekit"
+	"github.com/idem/idem/store/storekit/lockqueue"
 )
 
 // Options configure a [Store]. The zero value is the default.
@@ -43,7 +42,7 @@ func Schema() string { return schema.Script() + lockSchema.Script() }
 // Open connects to a postgres:// URL, which takes the options of libpq and
 // pgxpool, and is otherwise like [New]. Its errors never show the password.
 func Open(ctx context.Context, url string, options Options) (*Store, error) {
-	u, err := dburl.Parse(url)
+	u, err := storekit.ParseURL(url)
 	if err != nil {
 		return nil, fmt.Errorf("open postgres store: %w", err)
 	}
@@ -54,7 +53,7 @@ func Open(ctx context.Context, url string, options Options) (*Store, error) {
 	return store, nil
 }
 
-func open(ctx context.Context, u dburl.URL, url string, options Options) (*Store, error) {
+func open(ctx context.Context, u storekit.URL, url string, options Options) (*Store, error) {
 	config, err := pgxpool.ParseConfig(url)
 	if err != nil { // its text would repeat the URL
 		return nil, errors.New("the URL is not valid: check its options and the files that they name, and percent-encode the password")
@@ -143,7 +142,7 @@ func newStore(ctx context.Context, pool *pgxpool.Pool, options Options) (*Store,
 		return nil, err
 	}
 	table := sqlkit.NewTable("postgres", postgres, db{pool}, db{renewals})
-	return &Store{Store: remote.New(table), table: table, locks: lockqueue.NewShared(newLocks(table, renewals)), owned: []*pgxpool.Pool{renewals}}, nil
+	return &Store{Store: storekit.NewTableStore(table), table: table, locks: lockqueue.NewShared(newLocks(table, renewals)), owned: []*pgxpool.Pool{renewals}}, nil
 }
 
 // Close finishes the calls under way, and closes the connections that the store opened. Shut the engine down first.

@@ -9,7 +9,7 @@ import (
 	"github.com/redis/rueidis"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/remote"
+	"github.com/idem/idem/store/storekit"
 )
 
 // freshTime is how long a reading of the server's clock is carried forward.
@@ -26,9 +26,9 @@ func readClock(result rueidis.RedisResult) (clock, error) {
 	return clock{time.Unix(parts[0], 1000*parts[1]), time.Now()}, nil
 }
 
-// freshClaims remembers the latest claims that were won. For quick work the done
-// value can then be made here and swapped in, which costs the server's one thread
-// a third less than making it in Lua. A claim that was forgotten takes that way.
+// freshClaims remembers the claims that this process has won most recently. If the work finishes within freshTime, the
+// record's final value is built here and swapped in. That costs the server's one thread a third less than
+// building the value in Lua, which is what happens for a claim that has been forgotten.
 type freshClaims [1 << 12]atomic.Pointer[freshClaim]
 
 type freshClaim struct {
@@ -53,7 +53,7 @@ func (f *freshClaims) completion(finish *idem.Finish) *call {
 		return nil
 	}
 	claim := f.slot(finish.Owner).Swap(nil)
-	var row remote.Row
+	var row storekit.Row
 	if claim == nil || decode(claim.value, &row) != nil || row.Owner != finish.Owner || claim.id != finish.ID {
 		return nil
 	}

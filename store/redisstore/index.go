@@ -18,7 +18,8 @@ const (
 	slotStep = 2048
 )
 
-// entry names one owner's claim: the id and then the owner. So its removal, however late, harms no later claim.
+// entry is a member of the index: a record's id, followed by the owner of one claim on it.
+// Because it names the owner, removing it never harms a later claim, however late that happens.
 type entry string
 
 func entryOf(id *idem.ID, owner *idem.Owner) entry { return entry(string(id[:]) + string(owner[:])) }
@@ -29,8 +30,9 @@ func (e entry) key() string {
 	return keyOf(&id)
 }
 
-// index is a set with an entry for each unfinished record, and for some that have finished since. An entry
-// is added just ahead of its claim, on the same connection. For that a cluster has a set in each slot.
+// index lets a listing find the unfinished records without reading every key. It is a Redis set with an entry for each
+// unfinished record, and for some that have finished since. An entry is added just before its claim, on the same
+// connection. To make that possible in a cluster, there is one set in each slot.
 type index struct {
 	client rueidis.Client
 	sets   func() *[clusterSlots]string // nil outside a cluster
@@ -86,14 +88,15 @@ func (x *index) change(ctx context.Context, verb string, entries []entry) error 
 	return nil
 }
 
-// step reads some entries. The first step is at 0, and so is the one after the last.
+// step reads some entries from the position at, and returns the next position. Start at 0. After the last entries, next is 0 again.
 func (x *index) step(ctx context.Context, at uint64) (entries []entry, next uint64, err error) {
 	var members []string
 	if x.sets == nil {
 		found, err := x.client.Do(ctx, x.client.B().Sscan().Key(indexKey).Cursor(at).Count(scanStep).Build()).AsScanEntry()
-		if members, next = found.Elements, found.Cursor; err != nil {
+		if err != nil {
 			return nil, 0, err
 		}
+		members, next = found.Elements, found.Cursor
 	} else {
 		var commands rueidis.Commands
 		for next = at; next < min(at+slotStep, clusterSlots); next++ {
@@ -101,9 +104,10 @@ func (x *index) step(ctx context.Context, at uint64) (entries []entry, next uint
 		}
 		for _, result := range x.client.DoMulti(ctx, commands...) {
 			some, err := result.AsStrSlice()
-			if members = append(members, some...); err != nil {
+			if err != nil {
 				return nil, 0, err
 			}
+			members = append(members, some...)
 		}
 		if next >= clusterSlots {
 			next = 0
@@ -134,7 +138,7 @@ func (x *index) holders(ctx context.Context, keys []string) ([]entry, error) {
 	return entries, nil
 }
 
-// sift is step, with the entries split by whether their claim still holds its record.
+// sift reads some entries as step does. It returns the keys of those whose claim still holds an unfinished record, and the other entries as stale.
 func (x *index) sift(ctx context.Context, at uint64) (live []string, stale []entry, next uint64, err error) {
 	entries, next, err := x.step(ctx, at)
 	if err != nil {

@@ -7,8 +7,8 @@ import (
 	"github.com/redis/rueidis"
 )
 
-// lanes are connections that carry one batch at a time. On those the client writes and
-// reads on the calling goroutine, while a shared one hands each batch to two others.
+// lanes are extra connections, each of which carries one batch at a time. On such a connection the client writes and
+// reads on the calling goroutine. On the shared one it hands each batch to two other goroutines, which is slower.
 type lanes []lane
 
 type lane struct {
@@ -16,7 +16,7 @@ type lane struct {
 	client rueidis.Client
 }
 
-// openLanes is for a single server. Clients that each followed a failover could disagree about the primary.
+// openLanes is used only for a single server. Behind Sentinel, clients that each followed a failover could disagree about the primary.
 func openLanes(config rueidis.ClientOption) (lanes, error) {
 	config.ForceSingleClient = true
 	opened := make(lanes, batchWorkers)
@@ -40,7 +40,7 @@ func (l lanes) close() {
 	}
 }
 
-// do never waits for a lane, so that a renewal is not held up.
+// do sends commands on a free lane, or else on the shared connection. It never waits for a lane, so that a renewal is not held up.
 func (t *table) do(ctx context.Context, commands ...rueidis.Completed) []rueidis.RedisResult {
 	for i := range t.lanes {
 		if lane := &t.lanes[i]; lane.TryLock() {

@@ -12,11 +12,11 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/rules"
+	"github.com/idem/idem/store/storekit"
 )
 
-// cursor is where a listing stands. SCAN decides how many keys it gives, so
-// those that did not fit on a page wait here.
+// cursor is the position of a listing. Redis decides how many keys a SCAN returns, so the cursor
+// also carries the keys that did not fit on the last page.
 type cursor struct {
 	Indexed bool   // it goes through the index, and not through all keys
 	Node    string // being scanned, or the last one that was
@@ -28,22 +28,26 @@ const scanStep = 1000
 
 func (t *table) List(ctx context.Context, query idem.Query) (page idem.Page, err error) {
 	var at cursor
-	if t.upkeep.start(); query.After == "" && query.Unfinished {
-		if at.Indexed, err = t.client.Do(ctx, t.client.B().Exists().Key(wholeKey).Build()).AsBool(); err != nil {
+	t.upkeep.start()
+	if query.After == "" && query.Unfinished {
+		at.Indexed, err = t.client.Do(ctx, t.client.B().Exists().Key(wholeKey).Build()).AsBool()
+		if err != nil {
 			return page, fail(err)
 		}
 	} else if query.After != "" && json.Unmarshal([]byte(query.After), &at) != nil {
-		return page, rules.BadCursor(query)
+		return page, storekit.BadCursor(query)
 	}
 	for len(at.Pending) == 0 {
 		var more bool
-		if at.Pending, more, err = t.nextKeys(ctx, &at, query); err != nil || !more {
+		at.Pending, more, err = t.nextKeys(ctx, &at, query)
+		if err != nil || !more {
 			return page, fail(err)
 		}
 	}
 	keys := at.Pending[:min(len(at.Pending), query.Limit)]
 	at.Pending = at.Pending[len(keys):]
-	if page.Records, err = t.readEach(ctx, keys); err != nil {
+	page.Records, err = t.readEach(ctx, keys)
+	if err != nil {
 		return idem.Page{}, err
 	}
 	page.Records = slices.DeleteFunc(page.Records, func(record idem.Record) bool {
@@ -54,7 +58,7 @@ func (t *table) List(ctx context.Context, query idem.Query) (page idem.Page, err
 	return page, err
 }
 
-// readers is enough to fill batches, and few enough for results of any size.
+// readers is how many records a listing reads at once. That is enough to fill batches, and few enough to bound its memory.
 const readers = 32
 
 func (t *table) readEach(ctx context.Context, keys []string) ([]idem.Record, error) {
@@ -89,7 +93,8 @@ func (t *table) nextKeys(ctx context.Context, at *cursor, query idem.Query) (key
 		keys, _, at.Scan, err = t.index.sift(ctx, at.Scan)
 		return keys, true, err
 	}
-	if keys, more, err = t.scan(ctx, at, scanStep); err != nil {
+	keys, more, err = t.scan(ctx, at, scanStep)
+	if err != nil {
 		return nil, false, err
 	}
 	holders, err := t.index.holders(ctx, keys)

@@ -18,8 +18,7 @@ import (
 	"github.com/redis/rueidis"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/dburl"
-	"github.com/idem/idem/internal/remote"
+	"github.com/idem/idem/store/storekit"
 )
 
 // Options configure a [Store]. The zero value is the safe default.
@@ -50,7 +49,7 @@ type Store struct {
 // With rediss in place of redis, each uses TLS. The options are wait_replicas,
 // allow_eviction, sentinel_username, sentinel_password, ca_file, cert_file and key_file.
 func Open(ctx context.Context, url string, options Options) (*Store, error) {
-	u, err := dburl.Parse(url)
+	u, err := storekit.ParseURL(url)
 	if err != nil {
 		return nil, fmt.Errorf("open redis store: %w", err)
 	}
@@ -61,7 +60,7 @@ func Open(ctx context.Context, url string, options Options) (*Store, error) {
 	return store, nil
 }
 
-func open(ctx context.Context, u dburl.URL, options Options) (*Store, error) {
+func open(ctx context.Context, u storekit.URL, options Options) (*Store, error) {
 	config, err := configOf(u, &options)
 	if err != nil {
 		return nil, err
@@ -75,16 +74,18 @@ func open(ctx context.Context, u dburl.URL, options Options) (*Store, error) {
 		client.Close()
 		return nil, err
 	}
-	if store.owned = client; client.Mode() == rueidis.ClientModeStandalone {
-		if store.table.lanes, err = openLanes(config); err != nil {
+	store.owned = client
+	if client.Mode() == rueidis.ClientModeStandalone {
+		store.table.lanes, err = openLanes(config)
+		if err != nil {
 			return nil, errors.Join(err, store.Close())
 		}
 	}
 	return store, nil
 }
 
-// New keeps records through the caller's client, which it never closes. Give the
-// client a ConnWriteTimeout of 2 s: when a server hangs under load, calls wait that long.
+// New keeps records through the caller's client, which it never closes. Give the client a ConnWriteTimeout
+// of 2 s, because calls wait that long when a server hangs under load.
 func New(ctx context.Context, client rueidis.Client, options Options) (*Store, error) {
 	store, err := newStore(ctx, client, options)
 	if err != nil {
@@ -108,9 +109,12 @@ func newStore(ctx context.Context, client rueidis.Client, options Options) (*Sto
 			unreachable = err // a cluster may be serving without this node
 			continue
 		}
-		if reached = true; err != nil {
+		reached = true
+		if err != nil {
 			options.Logger.Warn("the Redis server's eviction policy and persistence cannot be checked", "server", address, "error", err)
-		} else if err := checkServer(address, text, options); err != nil {
+			continue
+		}
+		if err := checkServer(address, text, options); err != nil {
 			return nil, err
 		}
 	}
@@ -122,7 +126,7 @@ func newStore(ctx context.Context, client rueidis.Client, options Options) (*Sto
 		return nil, err
 	}
 	table := newTable(client, options.WaitReplicas)
-	return &Store{Store: remote.New(table), table: table}, nil
+	return &Store{Store: storekit.NewTableStore(table), table: table}, nil
 }
 
 func checkServer(address, text string, options Options) error {
@@ -147,7 +151,8 @@ func checkServer(address, text string, options Options) error {
 
 // Close finishes the calls under way, and closes the client if the store opened it. Shut the engine down first.
 func (s *Store) Close() error {
-	if s.table.close(); s.owned != nil {
+	s.table.close()
+	if s.owned != nil {
 		s.owned.Close()
 	}
 	return nil

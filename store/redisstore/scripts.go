@@ -18,7 +18,7 @@ func newScript(argsPerKey int, source string) *script {
 // The scripts run on a full server too: work that was admitted must keep its
 // lease and store its result. Times go to Redis through %d, which keeps all digits.
 
-// trueTimes sets right the times of a claim, which had no clock.
+// trueTimes works out the true times of a claim, which was written without the server's clock.
 const trueTimes = `
 if claimed == 0 then
 	claimed = call('PEXPIRETIME', key) - expires

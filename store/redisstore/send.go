@@ -11,8 +11,7 @@ import (
 	"github.com/redis/rueidis"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/batch"
-	"github.com/idem/idem/internal/rules"
+	"github.com/idem/idem/store/storekit"
 )
 
 const (
@@ -29,18 +28,19 @@ const (
 type call struct {
 	key    string
 	script *script
-	// args are the script's. The second is the one that can be large, and a claim's value.
+	// args are the script's arguments for this key. Only the second can be large. For a claim it is the value.
 	args  [3]string
-	life  int64 // of a claim
-	opens entry // of a call that can start a record
+	life  int64 // how long a claim's key lives, in milliseconds
+	opens entry // the index entry to add first, if the call can start a record
 
 	reply   rueidis.RedisMessage
 	err     error
-	created bool  // by a claim
-	clock   clock // when a claim was answered
+	created bool  // the claim has created its key
+	clock   clock // the server's time when it answered a claim
 }
 
-func send(ctx context.Context, batcher *batch.Batcher[*call], serve func(context.Context, []*call), c *call) (rueidis.RedisMessage, error) {
+// send runs a call in a batch. It runs it alone if its value is large, or if there is no batcher.
+func send(ctx context.Context, batcher *storekit.Batcher[*call], serve func(context.Context, []*call), c *call) (rueidis.RedisMessage, error) {
 	if batcher == nil || len(c.args[1]) > maxBatchedValue {
 		serve(ctx, []*call{c})
 	} else if err := batcher.Do(ctx, c); err != nil {
@@ -49,14 +49,15 @@ func send(ctx context.Context, batcher *batch.Batcher[*call], serve func(context
 	return c.reply, c.err
 }
 
-// share gives each call its item of a reply that is a list.
+// share hands out a script's reply, which is a list with one item for each call.
 func share(result rueidis.RedisResult, calls []*call) {
 	replies, err := result.ToArray()
 	if err == nil && len(replies) != len(calls) {
 		err = fmt.Errorf("%d replies to %d calls", len(replies), len(calls))
 	}
 	for i, c := range calls {
-		if c.err = err; err == nil {
+		c.err = err
+		if err == nil {
 			c.reply, c.err = replies[i], replies[i].Error()
 		}
 	}
@@ -136,12 +137,13 @@ func openedBy(calls []*call) (opened []entry) {
 	return opened
 }
 
+// group splits calls into the claims, and lists of calls that can each go through one run of a script.
 func (t *table) group(calls []*call) (claims []*call, scripts [][]*call) {
 	perScript := maxBatch
 	if t.writes == nil { // in a cluster, the keys of a script must share a slot
 		perScript = 1
 	}
-	if calls[0].script == lockScript { // which have batches of their own
+	if calls[0].script == lockScript { // locks have a batcher of their own, so all these calls are for locks
 		return nil, [][]*call{calls}
 	}
 	claims = make([]*call, 0, len(calls))
@@ -186,9 +188,9 @@ func (t *table) readWithClock(ctx context.Context, key string) (reply rueidis.Re
 	return reply, err
 }
 
-// pipeline waits for replicas if it must. WAIT covers only what its own connection
-// wrote, and a repeated call writes nothing. So a marker is written beside key,
-// which the replicas get after whatever the commands found.
+// pipeline sends the commands, and then waits for the given number of replicas. WAIT covers only what its own
+// connection has written, and a repeated call writes nothing. So pipeline first writes a marker beside key:
+// a replica that has the marker also has whatever the commands found.
 func (t *table) pipeline(ctx context.Context, commands rueidis.Commands, key string, replicas int64) []rueidis.RedisResult {
 	if replicas == 0 {
 		return t.do(ctx, commands...)
@@ -198,12 +200,13 @@ func (t *table) pipeline(ctx context.Context, commands rueidis.Commands, key str
 		t.client.B().Set().Key(markerBeside(key)).Value("").PxMilliseconds(1000).Build(),
 		t.client.B().Wait().Numreplicas(replicas).Timeout(replicaTime.Milliseconds()).Build())...)
 	reached, err := results[n+1].AsInt64()
-	if err = errors.Join(results[n].Error(), err); err == nil && reached < replicas {
+	err = errors.Join(results[n].Error(), err)
+	if err == nil && reached < replicas {
 		err = fmt.Errorf("the write reached %d of %d replicas in time", reached, replicas)
 	}
 	for i := 0; err != nil && i < n; i++ {
 		if own := results[i].Error(); own == nil || rueidis.IsRedisNil(own) {
-			results[i] = rueidis.NewErrorResult(rules.InDoubt(err))
+			results[i] = rueidis.NewErrorResult(storekit.InDoubt(err))
 		}
 	}
 	return results[:n]

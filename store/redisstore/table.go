@@ -14,13 +14,11 @@ import (
 	"github.com/redis/rueidis"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/batch"
-	"github.com/idem/idem/internal/lockqueue"
-	"github.com/idem/idem/internal/remote"
-	"github.com/idem/idem/internal/rules"
+	"github.com/idem/idem/store/storekit"
+	"github.com/idem/idem/store/storekit/lockqueue"
 )
 
-// table is a remote.Table.
+// table is a storekit.Table.
 type table struct {
 	client   rueidis.Client
 	lanes    lanes // only where the store has opened the client
@@ -28,9 +26,9 @@ type table struct {
 	notifier *lockqueue.Notifier
 	index    index
 	upkeep   *upkeep
-	// These are nil for a cluster, where a batch would wait for its slowest node.
-	// The client then coalesces the calls for each node by itself.
-	reads, writes, locks *batch.Batcher[*call]
+	// The batchers and fresh are nil in a cluster, where a batch would have to wait for its slowest node.
+	// There the client combines the calls to each node by itself.
+	reads, writes, locks *storekit.Batcher[*call]
 	fresh                *freshClaims
 }
 
@@ -38,8 +36,8 @@ func newTable(client rueidis.Client, replicas int) *table {
 	t := &table{client: client, replicas: int64(replicas), index: newIndex(client)}
 	t.notifier, t.upkeep = lockqueue.NewNotifier(t.listen), newUpkeep(t)
 	if client.Mode() != rueidis.ClientModeCluster {
-		options := batch.Options{MaxSize: maxBatch, Workers: batchWorkers, Timeout: batchTime}
-		t.reads, t.writes, t.locks = batch.New(options, t.readAll), batch.New(options, t.writeAll), batch.New(options, t.writeAll)
+		options := storekit.BatchOptions{MaxSize: maxBatch, Workers: batchWorkers, Timeout: batchTime}
+		t.reads, t.writes, t.locks = storekit.NewBatcher(options, t.readAll), storekit.NewBatcher(options, t.writeAll), storekit.NewBatcher(options, t.writeAll)
 		t.fresh = new(freshClaims)
 	}
 	return t
@@ -56,7 +54,7 @@ func (t *table) close() {
 	t.lanes.close()
 }
 
-func (t *table) Insert(ctx context.Context, claim *idem.Claim) (created bool, row remote.Row, err error) {
+func (t *table) Insert(ctx context.Context, claim *idem.Claim) (created bool, row storekit.Row, err error) {
 	lease := claim.For.Milliseconds()
 	life := max(lease+claim.Keep.Milliseconds(), 1)
 	row.Record = idem.Record{
@@ -79,14 +77,16 @@ func (t *table) Insert(ctx context.Context, claim *idem.Claim) (created bool, ro
 	if err != nil {
 		return false, row, fail(err)
 	}
-	// A claim that may yet go in by a swap must keep its entry, which is pruned if it does not.
-	if row, err = t.rowOfStart(ctx, claim.ID, reply); err == nil && row.Owner != claim.Owner && claim.Replace == (idem.Owner{}) && row.Live().State != idem.Absent {
+	row, err = t.rowOfStart(ctx, claim.ID, reply)
+	// A claim that has lost for good no longer needs its entry in the index. One that may
+	// still win by a swap keeps the entry, which is pruned later if the claim does not win.
+	if err == nil && row.Owner != claim.Owner && claim.Replace == (idem.Owner{}) && row.Live().State != idem.Absent {
 		t.upkeep.forget(c.opens)
 	}
 	return false, row, err
 }
 
-func (t *table) Read(ctx context.Context, id idem.ID) (remote.Row, error) {
+func (t *table) Read(ctx context.Context, id idem.ID) (storekit.Row, error) {
 	reply, err := send(ctx, t.reads, t.readAll, &call{key: keyOf(&id)})
 	if err != nil {
 		return missing(id), fail(err)
@@ -94,7 +94,7 @@ func (t *table) Read(ctx context.Context, id idem.ID) (remote.Row, error) {
 	return t.rowOfStart(ctx, id, reply)
 }
 
-func (t *table) ReadWhole(ctx context.Context, id idem.ID) (remote.Row, error) {
+func (t *table) ReadWhole(ctx context.Context, id idem.ID) (storekit.Row, error) {
 	reply, err := t.client.Do(ctx, t.client.B().Get().Key(keyOf(&id)).Build()).ToMessage()
 	if rueidis.IsRedisNil(err) {
 		return missing(id), nil
@@ -104,10 +104,11 @@ func (t *table) ReadWhole(ctx context.Context, id idem.ID) (remote.Row, error) {
 	return t.rowOf(ctx, id, reply)
 }
 
-func missing(id idem.ID) remote.Row { return remote.Row{Record: idem.Record{ID: id}} }
+func missing(id idem.ID) storekit.Row { return storekit.Row{Record: idem.Record{ID: id}} }
 
-// rowOfStart is rowOf for the reply to readStart. Of a large record that is done, it finds out only the size.
-func (t *table) rowOfStart(ctx context.Context, id idem.ID, reply rueidis.RedisMessage) (remote.Row, error) {
+// rowOfStart is rowOf for a reply to readStart, which may be only the start of a value. For a large
+// record that is done, it returns the row without its result, and with the size in Deferred.
+func (t *table) rowOfStart(ctx context.Context, id idem.ID, reply rueidis.RedisMessage) (storekit.Row, error) {
 	start, _ := reply.AsBytes()
 	switch {
 	case len(start) == 0:
@@ -126,18 +127,23 @@ func (t *table) rowOfStart(ctx context.Context, id idem.ID, reply rueidis.RedisM
 	row := missing(id)
 	decodeHead(start, &row)
 	row.ReadAt, row.Deferred = now.server, max(size, int64(len(start)))
-	if row.Live().State == idem.Absent { // its bars are needed to replace it
+	if row.Live().State == idem.Absent { // it has expired, and replacing it needs its tombstones
 		return t.ReadWhole(ctx, id)
 	}
 	return row, nil
 }
 
-// rowOf decodes a value, and reads it again with the clock if it is not settled.
-func (t *table) rowOf(ctx context.Context, id idem.ID, reply rueidis.RedisMessage) (row remote.Row, err error) {
+// rowOf decodes a value. If the row cannot be judged without the server's clock, it reads the value again together with the time.
+func (t *table) rowOf(ctx context.Context, id idem.ID, reply rueidis.RedisMessage) (row storekit.Row, err error) {
 	value, _ := reply.AsBytes() // anything else decodes as a bad format
 	row.ID = id
-	if err := decode(value, &row); err != nil || settled(&row) {
+	err = decode(value, &row)
+	if err != nil {
 		return row, err
+	}
+	if needsNoClock(&row) {
+		row.ReadAt = row.LeaseUntil.Add(-time.Millisecond) // a time at which the record has not expired
+		return row, nil
 	}
 	reply, err = t.readWithClock(ctx, keyOf(&id))
 	row = missing(id)
@@ -169,7 +175,8 @@ func (t *table) Update(ctx context.Context, finish *idem.Finish) (bool, error) {
 
 func (t *table) update(ctx context.Context, finish *idem.Finish) (bool, error) {
 	if swap := t.fresh.completion(finish); swap != nil {
-		if swapped, err := isOne(send(ctx, t.writes, t.writeAll, swap)); swapped || err != nil {
+		swapped, err := isOne(send(ctx, t.writes, t.writeAll, swap))
+		if swapped || err != nil {
 			return swapped, err
 		}
 	}
@@ -177,7 +184,7 @@ func (t *table) update(ctx context.Context, finish *idem.Finish) (bool, error) {
 	return isOne(send(ctx, t.writes, t.writeAll, &call{key: keyOf(&finish.ID), script: updateScript, args: args}))
 }
 
-func (t *table) Swap(ctx context.Context, old, next *remote.Row) (bool, error) {
+func (t *table) Swap(ctx context.Context, old, next *storekit.Row) (bool, error) {
 	var identity []byte
 	if old.Exists {
 		identity = appendIdentity(nil, old)
@@ -193,11 +200,11 @@ func (t *table) Swap(ctx context.Context, old, next *remote.Row) (bool, error) {
 	return swapped, err
 }
 
-func newSwap(key string, identity []byte, next *remote.Row) call {
+func newSwap(key string, identity []byte, next *storekit.Row) call {
 	swap := call{key: key, script: swapScript, args: [3]string{rueidis.BinaryString(identity)}}
 	if next != nil {
 		swap.args[1] = rueidis.BinaryString(encode(next))
-		swap.args[2] = strconv.FormatInt(max(next.ExpiresAt.UnixMilli(), next.BarredUntil()), 10)
+		swap.args[2] = strconv.FormatInt(max(next.ExpiresAt.UnixMilli(), next.TombstonesEnd()), 10)
 	}
 	return swap
 }
@@ -209,8 +216,8 @@ func isOne(reply rueidis.RedisMessage, err error) (bool, error) {
 	return reply.AsBool()
 }
 
-// Renew passes the queue, and does not wait for replicas: a renewal that a
-// failover loses can only end a lease early.
+// Renew bypasses the batchers' queue. It does not wait for replicas either, because
+// a renewal that is lost in a failover can only end a lease early.
 func (t *table) Renew(ctx context.Context, leases []idem.Lease) (lost []idem.Lease, err error) {
 	calls := make([]*call, len(leases))
 	for i, lease := range leases {
@@ -219,7 +226,7 @@ func (t *table) Renew(ctx context.Context, leases []idem.Lease) (lost []idem.Lea
 	t.write(ctx, calls, 0)
 	for i, c := range calls {
 		if renewed, failure := isOne(c.reply, c.err); failure != nil {
-			err = rules.InDoubt(failure)
+			err = storekit.InDoubt(failure)
 		} else if !renewed {
 			lost = append(lost, leases[i])
 		}
@@ -235,7 +242,7 @@ func hasPrefix(err error, prefixes ...string) bool {
 	return ok && slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(refusal.Error(), prefix) })
 }
 
-// fail puts an error into the terms of idem.Store.
+// fail translates an error for [idem.Store]. It marks those that certainly changed nothing.
 func fail(err error) error {
 	if err == nil {
 		return nil
@@ -244,19 +251,19 @@ func fail(err error) error {
 	dial, _ := errors.AsType[*net.OpError](err)
 	switch {
 	case hasPrefix(err, "OOM"):
-		return rules.Unavailable("its memory is full", wrapped)
+		return storekit.Unavailable("its memory is full", wrapped)
 	case hasPrefix(err, "READONLY"):
-		return rules.Unavailable("it is read-only", wrapped)
+		return storekit.Unavailable("it is read-only", wrapped)
 	case hasPrefix(err, "MISCONF"):
-		return rules.Unavailable("it cannot write to its disk", wrapped)
+		return storekit.Unavailable("it cannot write to its disk", wrapped)
 	case hasPrefix(err, "LOADING", "CLUSTERDOWN", "MASTERDOWN", "NOREPLICAS", "BUSY"):
-		return rules.Unavailable("it is not ready", wrapped)
+		return storekit.Unavailable("it is not ready", wrapped)
 	case hasPrefix(err, "NOPERM", "NOAUTH", "WRONGPASS"):
-		return rules.Unavailable("it refused the command", wrapped)
+		return storekit.Unavailable("it refused the command", wrapped)
 	case hasPrefix(err, "BADLOCK"):
-		return rules.Unavailable("it has a lock that this release cannot read", wrapped)
+		return storekit.Unavailable("it has a lock that this release cannot read", wrapped)
 	case dial != nil && dial.Op == "dial":
-		return rules.Unavailable("no connection to it can be had", wrapped)
+		return storekit.Unavailable("no connection to it can be had", wrapped)
 	}
-	return rules.NotSent(wrapped)
+	return storekit.NotSent(wrapped)
 }

@@ -6,22 +6,23 @@ import (
 	"sync"
 	"time"
 
-	"github.com/idem/idem/internal/rules"
+	"github.com/idem/idem/store/storekit"
 )
 
 const (
-	// wholeKey is there while the index is known to lack nothing. Its expiry says when it is next compared with the keys.
+	// wholeKey exists while the index is known to be complete. Its time to live says when the next audit is due.
 	wholeKey   = "idem:open:whole"
 	auditEvery = 24 * time.Hour
-	// The second audit comes soon, for the claims of instances that were stopped in an upgrade.
+	// The second audit comes soon after the first, to find the claims of older instances that ran during an upgrade.
 	secondAudit = 10 * time.Minute
 
-	// pruneEvery outlasts by far the time between an entry and its claim.
+	// pruneEvery is far longer than the time between adding an entry and writing its claim.
 	pruneEvery  = time.Minute
 	forgetEvery = time.Second
 )
 
-// upkeep removes the entries of finished claims, and adds any that are missing. All its errors are left for its next round.
+// upkeep maintains the index in the background. It removes the entries of finished claims, and adds any that
+// are missing. It reports no errors: whatever fails is done again in a later round.
 type upkeep struct {
 	table    *table
 	stopping context.Context
@@ -42,17 +43,20 @@ func newUpkeep(t *table) *upkeep {
 	return u
 }
 
-// start waits for the first use of records, since a store that only keeps locks has no index.
+// start starts the goroutines, once. It is called at each use of records, and not when the store opens,
+// because a store that keeps only locks has no index.
 func (u *upkeep) start() {
 	u.started.Do(func() {
 		u.running.Go(u.forgetFinished)
 		u.running.Go(func() {
 			u.audit(u.stopping)
-			rules.Every(u.stopping, pruneEvery, func(ctx context.Context) bool {
+			stop := storekit.Every(u.stopping, pruneEvery, func(ctx context.Context) bool {
 				u.audit(ctx)
 				u.prune(ctx)
 				return false
 			})
+			<-u.stopping.Done()
+			stop()
 		})
 	})
 }
@@ -63,11 +67,13 @@ func (u *upkeep) close() {
 	u.running.Wait()
 }
 
+// forget queues an entry for removal.
 func (u *upkeep) forget(e entry) {
 	u.start()
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if u.finished = append(u.finished, e); len(u.finished) == maxBatch {
+	u.finished = append(u.finished, e)
+	if len(u.finished) == maxBatch {
 		select {
 		case u.due <- struct{}{}:
 		default:
@@ -95,22 +101,29 @@ func (u *upkeep) forgetFinished() {
 	}
 }
 
-// prune is for the entries that no owner has removed. One that is stale only once may be just ahead of its claim.
+// prune removes the stale entries that their owners have not removed. An entry must be stale in
+// two rounds, because one that is stale only once may have been added just before its claim.
 func (u *upkeep) prune(ctx context.Context) {
 	x, earlier := &u.table.index, u.suspects
 	u.suspects = map[entry]bool{}
 	for at, first := uint64(0), true; first || at != 0; first = false {
 		_, stale, next, err := x.sift(ctx, at)
+		if err != nil {
+			return
+		}
 		for _, e := range stale {
 			u.suspects[e] = true
 		}
-		if at = next; err != nil || x.change(ctx, "SREM", slices.DeleteFunc(stale, func(e entry) bool { return !earlier[e] })) != nil {
+		err = x.change(ctx, "SREM", slices.DeleteFunc(stale, func(e entry) bool { return !earlier[e] }))
+		if err != nil {
 			return
 		}
+		at = next
 	}
 }
 
-// audit goes through all keys, at first and then once a day among all instances.
+// audit reads all keys, and adds an entry for each unfinished record. It runs when the index is new,
+// and then about once a day, on whichever instance first finds it due.
 func (u *upkeep) audit(ctx context.Context) {
 	t, client := u.table, u.table.client
 	left, err := client.Do(ctx, client.B().Pttl().Key(wholeKey).Build()).AsInt64()
@@ -120,17 +133,21 @@ func (u *upkeep) audit(ctx context.Context) {
 	pause := secondAudit
 	if left > 0 {
 		pause = auditEvery
-		client.Do(ctx, client.B().Pexpire().Key(wholeKey).Milliseconds((auditEvery + secondAudit).Milliseconds()).Build()) // keeps the others off
+		client.Do(ctx, client.B().Pexpire().Key(wholeKey).Milliseconds((auditEvery + secondAudit).Milliseconds()).Build()) // so that other instances do not audit too
 	}
 	for at := (cursor{}); ; {
 		keys, more, err := t.scan(ctx, &at, scanStep)
 		if err != nil {
 			return
-		} else if !more {
+		}
+		if !more {
 			break
 		}
 		holders, err := t.index.holders(ctx, keys)
-		if err != nil || t.index.change(ctx, "SADD", slices.DeleteFunc(holders, func(e entry) bool { return e == "" })) != nil {
+		if err == nil {
+			err = t.index.change(ctx, "SADD", slices.DeleteFunc(holders, func(e entry) bool { return e == "" }))
+		}
+		if err != nil {
 			return
 		}
 	}

@@ -7,28 +7,26 @@ import (
 	"time"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/remote"
-	"github.com/idem/idem/internal/rules"
-	"github.com/idem/idem/internal/wire"
+	"github.com/idem/idem/store/storekit"
 )
 
-// A record is one string, laid out as docs/format.md describes, which the
-// scripts rely on too. A claim is a plain SET, which cannot read the server's
-// clock. So it writes its times as if it were the year 1970, and they are set
-// right from the key's expiry by the first script that meets them.
+// A record is one Redis string. docs/format.md describes its layout, on which the scripts rely too.
+//
+// A claim is a plain SET, which cannot read the server's clock. So a claim writes its times as if it were made at
+// the start of 1970. The first script that reads the record works out the true times from the key's expiry.
 const (
 	valueFormat = 1
 
 	stateAt   = 1
 	ownerAt   = 2
 	versionAt = ownerAt + len(idem.Owner{})
-	timesAt   = versionAt + 4 // claimed, lease, expiry and bars, of six bytes each
+	timesAt   = versionAt + 4 // the claim, the lease's end, the expiry and the last tombstone's end, of six bytes each
 	headSize  = timesAt + 4*6
 
 	keyPrefix = "idem:"
 )
 
-// keyOf has no braces, so a cluster spreads the keys by the whole id.
+// keyOf returns the key of a record. It has no braces, so a cluster spreads the keys by their whole id.
 func keyOf(id *idem.ID) string {
 	var buf [len(keyPrefix) + 43]byte
 	return string(base64.RawURLEncoding.AppendEncode(append(buf[:0], keyPrefix...), id[:]))
@@ -39,17 +37,32 @@ func idOf(key string) (id idem.ID, ok bool) {
 	return id, err == nil && copy(id[:], raw) == len(id) && len(raw) == len(id)
 }
 
-func appendIdentity(dst []byte, row *remote.Row) []byte {
+func appendIdentity(dst []byte, row *storekit.Row) []byte {
 	return binary.BigEndian.AppendUint32(append(dst, row.Owner[:]...), uint32(row.Version))
 }
 
-func encode(row *remote.Row) []byte {
-	value := make([]byte, 0, headSize+len(row.Bars)+len(row.Meta)+len(row.Result)+8)
+func encode(row *storekit.Row) []byte {
+	value := make([]byte, 0, headSize+len(row.Tombstones)+len(row.Meta)+len(row.Result)+8)
 	value = appendIdentity(append(value, valueFormat, byte(row.State)), row)
-	for _, ms := range [...]int64{row.ClaimedAt.UnixMilli(), row.LeaseUntil.UnixMilli(), row.ExpiresAt.UnixMilli(), row.BarredUntil()} {
+	for _, ms := range [...]int64{row.ClaimedAt.UnixMilli(), row.LeaseUntil.UnixMilli(), row.ExpiresAt.UnixMilli(), row.TombstonesEnd()} {
 		value = appendMillis(value, ms)
 	}
-	return append(wire.Append(wire.Append(value, row.Bars), row.Meta), row.Result...)
+	return append(appendField(appendField(value, row.Tombstones), row.Meta), row.Result...)
+}
+
+// appendField appends a field behind its length.
+func appendField(dst, field []byte) []byte {
+	return append(binary.AppendUvarint(dst, uint64(len(field))), field...)
+}
+
+// cutField takes what appendField wrote off the front of data. It reports false if data is too short.
+func cutField(data []byte) (field, rest []byte, ok bool) {
+	size, n := binary.Uvarint(data)
+	if n <= 0 || size > uint64(len(data)-n) {
+		return nil, nil, false
+	}
+	end := n + int(size)
+	return data[n:end:end], data[end:], true
 }
 
 func appendMillis(dst []byte, ms int64) []byte {
@@ -67,32 +80,28 @@ func timeAt(value []byte, n int) time.Time {
 	return time.UnixMilli(int64(binary.BigEndian.Uint16(field))<<32 | int64(binary.BigEndian.Uint32(field[2:])))
 }
 
-// decode leaves ReadAt alone. The row shares value's memory.
-func decode(value []byte, row *remote.Row) error {
+// decode fills in all of the row but its ID and ReadAt. The row shares the memory of value.
+func decode(value []byte, row *storekit.Row) error {
 	if len(value) < headSize || value[0] != valueFormat {
-		return rules.Unavailable("it holds a record in a format that this release cannot read",
+		return storekit.Unavailable("it holds a record in a format that this release cannot read",
 			fmt.Errorf("redis store: the value of %s does not have format %d: is this release of idem too old?", keyOf(&row.ID), valueFormat))
 	}
 	decodeHead(value, row)
-	reader := wire.NewReader(value[headSize:])
-	if row.Bars, row.Meta, row.Result = reader.Bytes(), reader.Bytes(), reader.Rest(); !reader.OK() || !row.WholeBars() {
-		return rules.Unavailable("it holds a damaged record", fmt.Errorf("redis store: the value of %s is cut short", keyOf(&row.ID)))
+	tombstones, rest, hasTombstones := cutField(value[headSize:])
+	meta, result, hasMeta := cutField(rest)
+	row.Tombstones, row.Meta, row.Result = tombstones, meta, result
+	if !hasTombstones || !hasMeta || !row.TombstonesIntact() {
+		return storekit.Unavailable("it holds a damaged record", fmt.Errorf("redis store: the value of %s is cut short", keyOf(&row.ID)))
 	}
 	return nil
 }
 
-func decodeHead(value []byte, row *remote.Row) {
+func decodeHead(value []byte, row *storekit.Row) {
 	row.Exists, row.State, row.Owner = true, idem.State(value[stateAt]), idem.Owner(value[ownerAt:])
 	row.Version = int64(binary.BigEndian.Uint32(value[versionAt:]))
 	row.ClaimedAt, row.LeaseUntil, row.ExpiresAt = timeAt(value, 0), timeAt(value, 1), timeAt(value, 2)
 }
 
-// settled reports whether a row can be judged without the server's clock: it is
-// done, and nothing but its own expiry keeps its key alive.
-func settled(row *remote.Row) bool {
-	if row.State != idem.Done || len(row.Bars) > 0 {
-		return false
-	}
-	row.ReadAt = row.LeaseUntil.Add(-time.Millisecond)
-	return true
-}
+// needsNoClock reports whether a row is certainly live. That holds for a done record with no
+// tombstones: its key expires together with the record, so Redis would have deleted an expired one.
+func needsNoClock(row *storekit.Row) bool { return row.State == idem.Done && len(row.Tombstones) == 0 }

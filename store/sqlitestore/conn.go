@@ -25,7 +25,7 @@ func connect(path string) (*conn, error) {
 		return nil, err
 	}
 	c := &conn{db: db, statements: map[string]*sqlite3.Stmt{}, busyTime: busyTime}
-	// A busy process frees the lock only for moments, so ask often and at random.
+	// A busy process frees the write lock only for moments, so this one asks for it often, and at random times.
 	var since time.Time
 	err = db.BusyHandler(func(_ context.Context, count int) bool {
 		if count == 0 {
@@ -58,7 +58,8 @@ func (c *conn) prepare(sql string) statement {
 	stmt := c.statements[sql]
 	if stmt == nil {
 		var err error
-		if stmt, _, err = c.db.PrepareFlags(sql, sqlite3.PREPARE_PERSISTENT); err != nil {
+		stmt, _, err = c.db.PrepareFlags(sql, sqlite3.PREPARE_PERSISTENT)
+		if err != nil {
 			return statement{err: err}
 		}
 		c.statements[sql] = stmt
@@ -68,7 +69,8 @@ func (c *conn) prepare(sql string) statement {
 
 func (s statement) ints(values ...int64) statement {
 	for _, value := range values {
-		if s.bound++; s.err == nil {
+		s.bound++
+		if s.err == nil {
 			s.err = s.stmt.BindInt64(s.bound, value)
 		}
 	}
@@ -80,7 +82,8 @@ func (s statement) blobs(values ...[]byte) statement {
 		if value == nil {
 			value = []byte{} // nil would be NULL
 		}
-		if s.bound++; s.err == nil {
+		s.bound++
+		if s.err == nil {
 			s.err = s.stmt.BindBlob(s.bound, value)
 		}
 	}
@@ -120,7 +123,8 @@ func (c *conn) queryInt(sql string) (n int, err error) {
 	return n, err
 }
 
-// transaction takes the write lock first: upgrading a read can fail without waiting.
+// transaction runs body in a transaction. It takes the write lock first, because turning a read
+// into a write can fail at once, without the busy handler being asked.
 func (c *conn) transaction(body func() error) error {
 	err := c.prepare(`BEGIN IMMEDIATE`).exec()
 	if err == nil {

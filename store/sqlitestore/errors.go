@@ -6,12 +6,11 @@ import (
 
 	"github.com/ncruces/go-sqlite3"
 
-	"github.com/idem/idem/internal/batch"
-	"github.com/idem/idem/internal/rules"
+	"github.com/idem/idem/store/storekit"
 )
 
-// cause names the failures that certainly changed nothing. It is empty for the
-// rest, such as a failed sync, after which the write may yet be on disk.
+// cause describes a failure that certainly changed nothing. It returns nothing for any other
+// failure, such as a failed sync, after which the write may still be on the disk.
 func cause(err error) string {
 	switch {
 	case errors.Is(err, sqlite3.FULL):
@@ -26,8 +25,6 @@ func cause(err error) string {
 		return "its file or directory is read-only"
 	case errors.Is(err, sqlite3.BUSY):
 		return "another program keeps its file locked"
-	case errors.Is(err, batch.ErrNotSent):
-		return batch.WhyNotSent(err)
 	}
 	return ""
 }
@@ -38,9 +35,9 @@ func (s *Store) fail(err error) error {
 	}
 	err = fmt.Errorf("sqlite store %s: %w", s.path, err)
 	if why := cause(err); why != "" {
-		return rules.Unavailable(why, err)
+		return storekit.Unavailable(why, err)
 	}
-	return err
+	return storekit.NotSent(err)
 }
 
 func openError(path string, err error) error {

@@ -7,9 +7,9 @@ import (
 
 	"github.com/ncruces/go-sqlite3"
 
-	"github.com/idem/idem/internal/lockqueue"
 	"github.com/idem/idem/internal/sqlkit"
 	"github.com/idem/idem/lock"
+	"github.com/idem/idem/store/storekit/lockqueue"
 )
 
 // A missing row is a bucket of version 0. Rows are never deleted.

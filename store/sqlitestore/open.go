@@ -76,7 +76,8 @@ func checkpointer() func(*sqlite3.Conn, string, int) error {
 	const maxPages, maxCommits = 8000, 250
 	commits := 0
 	return func(db *sqlite3.Conn, name string, pages int) error {
-		if commits++; pages >= maxPages || commits >= maxCommits {
+		commits++
+		if pages >= maxPages || commits >= maxCommits {
 			commits = 0
 			_, _, _ = db.WALCheckpoint(name, sqlite3.CHECKPOINT_PASSIVE) // the commit stands, and the next checkpoint tries again
 		}

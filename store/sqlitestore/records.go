@@ -12,8 +12,8 @@ import (
 	"github.com/ncruces/go-sqlite3"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/rules"
 	"github.com/idem/idem/internal/sqlkit"
+	"github.com/idem/idem/store/storekit"
 )
 
 // Times are Unix milliseconds. All processes that share a file share a host, and so a clock.
@@ -100,10 +100,11 @@ func (c *conn) find(id idem.ID, now, limit int64) (row, error) {
 
 func (c *conn) claim(claim *idem.Claim, now, limit int64) (row, error) {
 	r, err := c.find(claim.ID, now, limit)
-	if err != nil || !rules.Of(&r.Record).YieldsTo(claim) {
+	if err != nil || !storekit.FoundIn(&r.Record).YieldsTo(claim) {
 		return r, err
 	}
-	if barred, err := c.barred(claim.Owner, now); err != nil || barred {
+	withdrawn, err := c.hasTombstone(claim.Owner, now)
+	if err != nil || withdrawn {
 		return r, err
 	}
 	if r.seq != 0 {
@@ -124,10 +125,10 @@ func hold(now int64, lease, keep time.Duration) (leaseUntil, expiresAt int64) {
 	return leaseUntil, leaseUntil + keep.Milliseconds()
 }
 
-func (c *conn) barred(owner idem.Owner, now int64) (barred bool, err error) {
+func (c *conn) hasTombstone(owner idem.Owner, now int64) (found bool, err error) {
 	err = c.prepare(`SELECT 1 FROM idem_barred WHERE expires_at > ? AND owner = ?`).ints(now).blobs(owner[:]).
-		each(func(*sqlite3.Stmt) { barred = true })
-	return barred, err
+		each(func(*sqlite3.Stmt) { found = true })
+	return found, err
 }
 
 func (c *conn) delete(seq int64) error {
@@ -153,7 +154,7 @@ func (c *conn) renew(leases []idem.Lease, now int64) (lost []idem.Lease, err err
 // finish reports whether the record was the owner's to change.
 func (c *conn) finish(finish *idem.Finish, now int64) (owned bool, err error) {
 	leaseUntil, expiresAt := hold(now, finish.Linger, finish.Keep)
-	if rules.Bars(finish) {
+	if storekit.LeavesTombstone(finish) {
 		if err := c.prepare(`REPLACE INTO idem_barred (expires_at, owner) VALUES (?, ?)`).ints(expiresAt).blobs(finish.Owner[:]).exec(); err != nil {
 			return false, err
 		}
@@ -162,7 +163,7 @@ func (c *conn) finish(finish *idem.Finish, now int64) (owned bool, err error) {
 	if err != nil {
 		return false, err
 	}
-	if takes, refusal := rules.Of(&r.Record).Takes(finish); !takes {
+	if takes, refusal := storekit.FoundIn(&r.Record).Takes(finish); !takes {
 		return refusal == nil, nil
 	}
 	if finish.State == idem.Absent {
@@ -181,7 +182,8 @@ func (c *conn) list(unfinished bool, after int64, limit int, now int64) (page id
 	}
 	err = c.prepare(sql).ints(after, now, int64(limit)).each(func(stmt *sqlite3.Stmt) {
 		r := scan(stmt, now)
-		if page.Records = append(page.Records, r.Record); len(page.Records) == limit {
+		page.Records = append(page.Records, r.Record)
+		if len(page.Records) == limit {
 			page.Next = strconv.FormatInt(r.seq, 10)
 		}
 	})
@@ -194,7 +196,7 @@ const (
 	// These two read through their few rows, so they run less often.
 	sweepUnfinished = `DELETE FROM idem_records WHERE seq IN
 		(SELECT seq FROM idem_records INDEXED BY idem_records_unfinished WHERE state <> 2 AND expires_at <= ? LIMIT ?)`
-	sweepBarred = `DELETE FROM idem_barred WHERE owner IN (SELECT owner FROM idem_barred WHERE expires_at <= ? LIMIT ?)`
+	sweepTombstones = `DELETE FROM idem_barred WHERE owner IN (SELECT owner FROM idem_barred WHERE expires_at <= ? LIMIT ?)`
 )
 
 // sweep reports whether there may be more to delete.

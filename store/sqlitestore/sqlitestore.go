@@ -20,9 +20,8 @@ import (
 	"github.com/ncruces/go-sqlite3"
 
 	"github.com/idem/idem"
-	"github.com/idem/idem/internal/batch"
-	"github.com/idem/idem/internal/lockqueue"
-	"github.com/idem/idem/internal/rules"
+	"github.com/idem/idem/store/storekit"
+	"github.com/idem/idem/store/storekit/lockqueue"
 )
 
 const maxBatch = 256
@@ -32,12 +31,11 @@ type Store struct {
 	path           string
 	writer, reader *conn
 	inPlace        func() error
-	writes, reads  *batch.Batcher[*operation]
+	writes, reads  *storekit.Batcher[*operation]
 	locks          *lockqueue.Shared
 
-	stopSweeper context.CancelFunc
-	sweeper     sync.WaitGroup
-	close       func() error
+	stopSweepers []func()
+	close        func() error
 }
 
 var _ idem.Store = (*Store)(nil)
@@ -59,29 +57,36 @@ func Open(ctx context.Context, path string) (*Store, error) {
 		return nil, openError(path, err)
 	}
 	s := &Store{path: path}
-	if s.writer, err = openWriter(ctx, path); err != nil {
+	s.writer, err = openWriter(ctx, path)
+	if err != nil {
 		return nil, openError(path, err)
 	}
-	if s.reader, err = connect(path); err != nil {
+	s.reader, err = connect(path)
+	if err != nil {
 		return nil, openError(path, errors.Join(err, s.writer.close()))
 	}
 	protectLog(path)
 	s.inPlace = watchFiles(path)
-	s.writes, s.reads = batch.New(batch.Options{MaxSize: maxBatch}, s.commit), batch.New(batch.Options{MaxSize: maxBatch}, s.read)
+	s.writes, s.reads = storekit.NewBatcher(storekit.BatchOptions{MaxSize: maxBatch}, s.commit), storekit.NewBatcher(storekit.BatchOptions{MaxSize: maxBatch}, s.read)
 	s.locks = lockqueue.NewShared(&lockTable{Store: s})
-	ctx, s.stopSweeper = context.WithCancel(context.WithoutCancel(ctx))
-	for sql, interval := range map[string]time.Duration{sweepDone: time.Second, sweepUnfinished: time.Minute, sweepBarred: time.Minute} {
-		s.sweeper.Go(func() { rules.Every(ctx, interval, func(ctx context.Context) bool { return s.sweep(ctx, sql) }) })
+	for sql, interval := range map[string]time.Duration{sweepDone: time.Second, sweepUnfinished: time.Minute, sweepTombstones: time.Minute} {
+		stop := storekit.Every(ctx, interval, func(ctx context.Context) bool { return s.sweep(ctx, sql) })
+		s.stopSweepers = append(s.stopSweepers, stop)
 	}
 	s.close = sync.OnceValue(func() error {
-		s.stopSweeper()
-		s.sweeper.Wait()
+		s.stopSweeping()
 		s.locks.Close()
 		s.reads.Close()
 		s.writes.Close()
 		return s.fail(errors.Join(s.reader.close(), s.writer.close()))
 	})
 	return s, nil
+}
+
+func (s *Store) stopSweeping() {
+	for _, stop := range s.stopSweepers {
+		stop()
+	}
 }
 
 // Close finishes the calls under way and closes the file. Shut the engine down first.
@@ -101,7 +106,7 @@ func (s *Store) commit(ctx context.Context, ops []*operation) {
 		}
 		return nil
 	})
-	// Alone, a bad operation fails by itself, and a replay works on a full disk.
+	// After a failure each operation is run alone. A bad one then fails by itself, and a replay still works on a full disk.
 	if len(ops) > 1 && cause(err) != "" && !errors.Is(err, sqlite3.BUSY) {
 		for alone := range slices.Chunk(ops, 1) {
 			s.commit(ctx, alone)
@@ -113,7 +118,7 @@ func (s *Store) commit(ctx context.Context, ops []*operation) {
 	}
 }
 
-// read shares one snapshot, since taking and dropping its lock costs more than a look-up.
+// read runs a batch in one snapshot, because taking and dropping a snapshot's lock costs more than a look-up.
 func (s *Store) read(_ context.Context, ops []*operation) {
 	if len(ops) > 1 && s.reader.prepare(`BEGIN`).exec() == nil {
 		defer s.reader.prepare(`COMMIT`).exec() //nolint:errcheck // nothing was written
@@ -124,7 +129,7 @@ func (s *Store) read(_ context.Context, ops []*operation) {
 	}
 }
 
-// call runs one operation. It may outlive ctx, so it must own what it uses.
+// call runs one operation through a batcher. The operation may go on after ctx has ended, so run must not use its caller's slices.
 func call[T any](ctx context.Context, s *Store, do func(context.Context, *operation) error, run func(*conn, int64) (T, error)) (T, error) {
 	var answer struct {
 		operation
@@ -185,9 +190,9 @@ func (s *Store) Finish(ctx context.Context, finish idem.Finish) error {
 func (s *Store) List(ctx context.Context, query idem.Query) (idem.Page, error) {
 	after, err := strconv.ParseInt(cmp.Or(query.After, "0"), 10, 64)
 	if err != nil {
-		return idem.Page{}, rules.BadCursor(query)
+		return idem.Page{}, storekit.BadCursor(query)
 	}
-	if err := rules.CheckQuery(query); err != nil {
+	if err := storekit.CheckQuery(query); err != nil {
 		return idem.Page{}, err
 	}
 	return call(ctx, s, s.reads.Do, func(c *conn, now int64) (idem.Page, error) {

@@ -123,7 +123,7 @@ func TestSweeperDeletesExpiredRowsOnly(t *testing.T) {
 	testkit.Eventually(t, "the sweeper", func() bool { return onWriter(store, "SELECT count(*) FROM idem_records WHERE state = 2") == 1 })
 	testkit.Eventually(t, "the rarer sweeps", func() bool {
 		store.sweep(t.Context(), sweepUnfinished)
-		store.sweep(t.Context(), sweepBarred)
+		store.sweep(t.Context(), sweepTombstones)
 		return onWriter(store, "SELECT (SELECT count(*) FROM idem_records) + (SELECT count(*) FROM idem_barred)") == 2
 	})
 }
@@ -196,8 +196,7 @@ func TestDamagedRowFailsAloneAndIsNeverReplayed(t *testing.T) {
 			return err
 		}}
 	}
-	store.stopSweeper()
-	store.sweeper.Wait()
+	store.stopSweeping()
 	batch := []*operation{claiming("new"), claiming("bad"), claiming("good")}
 	if store.commit(t.Context(), batch); batch[0].err != nil || batch[2].err != nil {
 		t.Fatalf("its neighbours failed: %v, %v", batch[0].err, batch[2].err)

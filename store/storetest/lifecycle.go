@@ -138,28 +138,28 @@ func takeover(s *suite) {
 	s.win(replacing(newClaim("gone", long)))
 }
 
-func barredClaim(s *suite) {
-	bar := func(claim idem.Claim, keep time.Duration) idem.Finish {
+func withdrawnClaim(s *suite) {
+	withdrawal := func(claim idem.Claim, keep time.Duration) idem.Finish {
 		finish := release(claim)
 		finish.Keep = keep
 		return finish
 	}
 	delayed := newClaim("k", long)
-	s.finish(bar(delayed, long), nil)
+	s.finish(withdrawal(delayed, long), nil)
 	s.lose(delayed)
 	s.expect(delayed, idem.Absent, "")
 
-	// The bar holds while others come and go, also if it is set while one of them has the record.
+	// A tombstone holds while others come and go, also if it is set while one of them has the record.
 	other, second := s.win(newClaim("k", long)), newClaim("k", long)
-	s.finish(bar(second, long), idem.ErrNotOwner)
-	s.finish(bar(other, long), nil)
+	s.finish(withdrawal(second, long), idem.ErrNotOwner)
+	s.finish(withdrawal(other, long), nil)
 	for _, claim := range []idem.Claim{delayed, second, other} {
 		s.lose(claim)
 	}
 	s.expect(delayed, idem.Absent, "")
 
 	passing := newClaim("k", long)
-	s.finish(bar(passing, brief), nil)
+	s.finish(withdrawal(passing, brief), nil)
 	s.outlast(brief)
 	s.win(passing)
 }

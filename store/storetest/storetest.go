@@ -1,4 +1,5 @@
-// Package storetest is the one suite that every [idem.Store] must pass.
+// Package storetest is the test suite that every [idem.Store] must pass. Call [Run] from a test of your
+// own store. Package storekit has the parts to build one from.
 package storetest
 
 import (
@@ -28,7 +29,7 @@ func Run(t *testing.T, open Open) {
 		{"a done record never changes", doneNeverChanges},
 		{"an unknown record takes a late result", lateResult},
 		{"a takeover needs an ended lease and the owner that was seen", takeover},
-		{"a claim that arrives after its release does not stick", barredClaim},
+		{"a claim that arrives after its release does not stick", withdrawnClaim},
 		{"renewal extends a live lease only", renewal},
 		{"an expired record is absent", expiry},
 		{"a record can be kept for ever", forever},
@@ -45,7 +46,7 @@ func Run(t *testing.T, open Open) {
 	}
 }
 
-// No test waits for long, and every test that needs it waits for brief.
+// A long lease or retention outlasts any test. A brief one is for a test that waits for it to end.
 const (
 	long  = time.Hour
 	brief = 20 * time.Millisecond

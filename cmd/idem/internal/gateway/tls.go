@@ -5,7 +5,7 @@ import (
 	"fmt"
 
 	"github.com/idem/idem/cmd/idem/internal/config"
-	"github.com/idem/idem/internal/dburl"
+	"github.com/idem/idem/store/storekit"
 )
 
 // tlsConfigs are nil where TLS is not used.
@@ -14,7 +14,7 @@ type tlsConfigs struct{ listener, upstream *tls.Config }
 func loadTLS(c *config.Config) (configs tlsConfigs, err error) {
 	if c.Upstream.Scheme == "https" {
 		configs.upstream = &tls.Config{ServerName: c.Upstream.Hostname(), ClientSessionCache: tls.NewLRUClientSessionCache(0)}
-		if configs.upstream.RootCAs, err = dburl.LoadAuthorities("upstream_ca", c.UpstreamCA); err != nil {
+		if configs.upstream.RootCAs, err = storekit.LoadAuthorities("upstream_ca", c.UpstreamCA); err != nil {
 			return configs, err
 		}
 	}
@@ -28,7 +28,7 @@ func loadTLS(c *config.Config) (configs tlsConfigs, err error) {
 	configs.listener = &tls.Config{Certificates: []tls.Certificate{certificate}}
 	if c.TLSClientCA != "" {
 		configs.listener.ClientAuth = tls.RequireAndVerifyClientCert
-		configs.listener.ClientCAs, err = dburl.LoadAuthorities("tls_client_ca", c.TLSClientCA)
+		configs.listener.ClientCAs, err = storekit.LoadAuthorities("tls_client_ca", c.TLSClientCA)
 	}
 	return configs, err
 }

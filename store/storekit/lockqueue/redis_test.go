@@ -14,11 +14,11 @@ import (
 
 	"github.com/redis/rueidis"
 
-	"github.com/idem/idem/internal/lockqueue"
 	"github.com/idem/idem/internal/testkit"
 	"github.com/idem/idem/internal/testkit/testserver"
 	"github.com/idem/idem/lock"
 	"github.com/idem/idem/store/redisstore"
+	"github.com/idem/idem/store/storekit/lockqueue"
 )
 
 // The two back ends read their clocks at different moments. So that this cannot matter, a lease is either a

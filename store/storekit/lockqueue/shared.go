@@ -7,10 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/idem/idem/internal/batch"
 	"github.com/idem/idem/internal/deadline"
-	"github.com/idem/idem/internal/rules"
 	"github.com/idem/idem/lock"
+	"github.com/idem/idem/store/storekit"
 )
 
 // Row is a bucket as it is stored.
@@ -44,7 +43,7 @@ type Shared struct {
 	*Notifier
 	table     Table
 	messenger Messenger // nil if the table is not one
-	changes   *batch.Batcher[*operation]
+	changes   *storekit.Batcher[*operation]
 }
 
 // operation is one call of ChangeLock.
@@ -64,7 +63,7 @@ func NewShared(table Table) *Shared {
 		s.messenger, listen = messenger, messenger.Listen
 	}
 	s.Notifier = NewNotifier(listen)
-	s.changes = batch.New(batch.Options{MaxSize: 100, Timeout: deadline.CallTime}, s.runBatch)
+	s.changes = storekit.NewBatcher(storekit.BatchOptions{MaxSize: 100, Timeout: deadline.CallTime}, s.runBatch)
 	return s
 }
 
@@ -78,10 +77,10 @@ func (s *Shared) Close() {
 func (s *Shared) ChangeLock(ctx context.Context, change lock.Change) (lock.Outcome, error) {
 	op := &operation{change: change}
 	if err := s.changes.Do(ctx, op); err != nil {
-		return lock.Outcome{}, rules.NotSent(err)
+		return lock.Outcome{}, storekit.NotSent(err)
 	}
 	if op.sent {
-		return op.effect.Outcome, rules.InDoubt(op.err)
+		return op.effect.Outcome, storekit.InDoubt(op.err)
 	}
 	return op.effect.Outcome, op.err
 }
@@ -157,7 +156,7 @@ func (s *Shared) readAndSwap(ctx context.Context, work map[int]*pending, round i
 		}
 		b, err := decode(row.Data)
 		if err != nil {
-			p.fail(rules.Unavailable(err.Error(), err))
+			p.fail(storekit.Unavailable(err.Error(), err))
 			delete(work, row.Bucket)
 			continue
 		}

@@ -1,21 +1,22 @@
-package batch_test
+package storekit_test
 
 import (
 	"context"
 	"errors"
 	"reflect"
+	"strings"
 	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/idem/idem/internal/batch"
 	"github.com/idem/idem/internal/testkit"
+	"github.com/idem/idem/store/storekit"
 )
 
 func TestLoneItemRunsUnderItsCallersContextAndABatchUnderItsOwn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		b := batch.New(batch.Options{MaxSize: 9, Timeout: time.Minute}, func(ctx context.Context, items []*time.Duration) {
+		b := storekit.NewBatcher(storekit.BatchOptions{MaxSize: 9, Timeout: time.Minute}, func(ctx context.Context, items []*time.Duration) {
 			deadline, _ := ctx.Deadline()
 			for _, item := range items {
 				*item = time.Until(deadline)
@@ -40,7 +41,7 @@ func TestLoneItemRunsUnderItsCallersContextAndABatchUnderItsOwn(t *testing.T) {
 func TestCallsGatherWhileABatchIsServed(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var batches [][]int
-		b := batch.New(batch.Options{MaxSize: 3}, func(_ context.Context, items []int) {
+		b := storekit.NewBatcher(storekit.BatchOptions{MaxSize: 3}, func(_ context.Context, items []int) {
 			batches = append(batches, append([]int(nil), items...))
 			time.Sleep(time.Second)
 		})
@@ -65,10 +66,10 @@ func TestCallsGatherWhileABatchIsServed(t *testing.T) {
 		if want := [][]int{{0}, {6, 1, 3}, {4, 5}}; !reflect.DeepEqual(batches, want) || time.Since(start) != 3*time.Second {
 			t.Errorf("served %v in %v, want %v with no pause", batches, time.Since(start), want)
 		}
-		if errs[0] == nil || errors.Is(errs[0], batch.ErrNotSent) || !errors.Is(errs[2], batch.ErrNotSent) || errs[1] != nil {
+		if errs[0] == nil || errors.Is(errs[0], storekit.ErrNotSent) || !errors.Is(errs[2], storekit.ErrNotSent) || errs[1] != nil {
 			t.Errorf("the errors are %v", errs)
 		}
-		if err := b.Do(t.Context(), 9); !errors.Is(err, batch.ErrClosed) {
+		if err := storekit.NotSent(b.Do(t.Context(), 9)); !errors.Is(err, storekit.ErrNotSent) || !strings.Contains(err.Error(), "it is closed") {
 			t.Errorf("after Close: %v", err)
 		}
 	})
@@ -77,7 +78,7 @@ func TestCallsGatherWhileABatchIsServed(t *testing.T) {
 func TestWorkersShareABacklogAndLeaveAFewItemsToGather(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		sizes := make(chan int, 100)
-		b := batch.New(batch.Options{MaxSize: 100, Workers: 2}, func(_ context.Context, items []int) {
+		b := storekit.NewBatcher(storekit.BatchOptions{MaxSize: 100, Workers: 2}, func(_ context.Context, items []int) {
 			sizes <- len(items)
 			time.Sleep(time.Duration(len(items)) * time.Second)
 		})

@@ -1,6 +1,4 @@
-// Package dburl takes apart the URL of a database server. Its errors never
-// repeat a part that could hold a password.
-package dburl
+package storekit
 
 import (
 	"errors"
@@ -13,7 +11,8 @@ import (
 	"strings"
 )
 
-// URL is scheme://user:password@host:port,host:port/path?options.
+// URL is the address of a database, in the form scheme://user:password@host:port,host:port/path?options.
+// Unlike a [url.URL], it can have several hosts.
 type URL struct {
 	Scheme, User, Password string
 	Hosts                  []string // as written, with or without a port
@@ -21,8 +20,9 @@ type URL struct {
 	Options                url.Values
 }
 
-// Parse fails rather than guess where a password ends.
-func Parse(text string) (u URL, err error) {
+// ParseURL takes a URL apart. It fails if it would have to guess where the password ends.
+// Its errors never repeat a part of the URL that could hold a password.
+func ParseURL(text string) (u URL, err error) {
 	scheme, rest, found := strings.Cut(text, "://")
 	if !found || strings.ContainsAny(scheme, ":/@") {
 		return u, errors.New("the URL does not start with a scheme and ://")
@@ -66,21 +66,22 @@ func (u URL) Name() string {
 	return u.Scheme + "://" + strings.Join(u.Hosts, ",") + strings.TrimSuffix("/"+u.Path, "/")
 }
 
-// Addresses returns the hosts, each with a port.
+// Addresses returns the hosts, and adds the default port to those that have none. It fails for an empty host.
 func (u URL) Addresses(defaultPort string) ([]string, error) {
 	addresses := slices.Clone(u.Hosts)
 	for i, host := range addresses {
 		if host == "" {
 			return nil, errors.New("the URL names no host")
-		} else if _, _, err := net.SplitHostPort(host); err != nil {
+		}
+		if _, _, err := net.SplitHostPort(host); err != nil {
 			addresses[i] = host + ":" + defaultPort
 		}
 	}
 	return addresses, nil
 }
 
-// Only refuses options other than the known ones. It does not name the stray
-// one, which may be the tail of a password with an & in it.
+// Only returns an error if the URL has an option that is not among the known ones. The error does not name
+// that option, because it may be the end of a password that has an & in it.
 func (u URL) Only(known ...string) error {
 	for name := range maps.Keys(u.Options) {
 		if !slices.Contains(known, name) {

@@ -1,4 +1,4 @@
-package dburl
+package storekit
 
 import (
 	"crypto/tls"
@@ -7,13 +7,15 @@ import (
 	"os"
 )
 
-// TLSOptions are the options that TLS reads.
-var TLSOptions = []string{"ca_file", "cert_file", "key_file"}
+// TLSOptions returns the names of the options that [URL.TLS] reads.
+func TLSOptions() []string { return []string{"ca_file", "cert_file", "key_file"} }
 
-// TLS returns a configuration that verifies the server, with the files that the URL names.
+// TLS returns a configuration that verifies the server. The option ca_file names the authorities to trust in place
+// of the system's, and cert_file with key_file names a certificate for the client.
 func (u URL) TLS() (config *tls.Config, err error) {
 	config = &tls.Config{}
-	if config.RootCAs, err = LoadAuthorities("ca_file", u.Options.Get("ca_file")); err != nil {
+	config.RootCAs, err = LoadAuthorities("ca_file", u.Options.Get("ca_file"))
+	if err != nil {
 		return nil, err
 	}
 	if u.Options.Has("cert_file") || u.Options.Has("key_file") {
@@ -26,8 +28,8 @@ func (u URL) TLS() (config *tls.Config, err error) {
 	return config, nil
 }
 
-// LoadAuthorities reads the PEM file that a setting names. For no file it
-// returns nil, which means the system's authorities.
+// LoadAuthorities reads the certificates in the PEM file at path. Its errors name the setting that gave the path.
+// For an empty path it returns nil, which package tls takes for the system's authorities.
 func LoadAuthorities(setting, path string) (*x509.CertPool, error) {
 	if path == "" {
 		return nil, nil
