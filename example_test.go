@@ -2,6 +2,7 @@ package idem_test
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"log"
@@ -121,4 +122,31 @@ func ExampleDoOrRecover() {
 	// Output:
 	// the process fails after the charge
 	// {ch_1} <nil>
+}
+
+// An adapter for a protocol of your own names the record, and reports how the work has ended.
+func ExampleEngine_Execute() {
+	engine, stop := newEngine()
+	defer stop()
+	ctx, orderID, payload := context.Background(), "order-7", []byte("2 tea")
+	ship := func(context.Context, []byte) ([]byte, error) {
+		fmt.Println("shipping")
+		return []byte("parcel 1"), nil
+	}
+
+	for range 2 {
+		request := idem.Request{Strategy: "shipping", Key: orderID, Fingerprint: sha256.Sum256(payload)}
+		answer, err := engine.Execute(ctx, &request, func(run *idem.Run) idem.Report {
+			reply, err := ship(run.Context(), payload)
+			if err != nil {
+				return idem.Report{Outcome: idem.WorkFailed, Result: []byte(err.Error()), Err: err}
+			}
+			return idem.Report{Outcome: idem.WorkSucceeded, Result: reply}
+		})
+		fmt.Println(string(answer.Result), answer.Replayed, err)
+	}
+	// Output:
+	// shipping
+	// parcel 1 false <nil>
+	// parcel 1 true <nil>
 }

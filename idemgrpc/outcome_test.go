@@ -301,3 +301,37 @@ func TestMarkedErrorsMeanWhatTheyDoInDo(t *testing.T) {
 	s.pay("k").wantRefusal(codes.Unknown, idem.ErrOutcomeUnknown)
 	s.wantRuns(2)
 }
+
+func TestUncertainOutweighsMarkRetryable(t *testing.T) {
+	s := newShop(t, idemgrpc.Options{}, func(ctx context.Context, _ proto.Message) (proto.Message, error) {
+		idem.MarkRetryable(ctx)
+		return nil, idem.Uncertain(status.Error(codes.NotFound, "the bank's reply was lost"))
+	})
+	if err := s.pay("k").err; status.Code(err) != codes.NotFound {
+		t.Fatal(err)
+	}
+	s.pay("k").wantRefusal(codes.Unknown, idem.ErrOutcomeUnknown)
+	s.wantRuns(1)
+}
+
+func TestRefusalOfAnotherServiceIsNotStored(t *testing.T) {
+	entered, finish := make(chan struct{}), make(chan struct{})
+	bank := newShop(t, idemgrpc.Options{Policy: idem.Policy{Wait: idem.NoWait}}, func(context.Context, proto.Message) (proto.Message, error) {
+		close(entered)
+		<-finish
+		return nil, nil
+	})
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		bank.pay("wire")
+	}()
+	<-entered
+	s := newShop(t, idemgrpc.Options{}, func(context.Context, proto.Message) (proto.Message, error) { return nil, bank.pay("wire").err })
+	if err := s.pay("k").err; status.Code(err) != codes.Aborted {
+		t.Error(err)
+	}
+	close(finish)
+	<-done
+	s.pay("k").wantFresh("run 2")
+}

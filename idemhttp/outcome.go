@@ -54,10 +54,10 @@ func (o Outcome) forEngine() (outcome idem.Outcome, decided bool) {
 func OutcomeByCode(from string, release, unknown []string) (func(Response) Outcome, error) {
 	source, err := httpsyntax.ParseSource(from)
 	if err != nil || source.Kind != "json" && source.Kind != "header" {
-		return nil, fmt.Errorf("idemhttp: %q is not a place for an outcome code: write json:PATH or header:NAME", from)
+		return nil, fmt.Errorf("%q is not a place for an outcome code: write json:PATH or header:NAME", from)
 	}
 	if i := slices.IndexFunc(release, func(code string) bool { return slices.Contains(unknown, code) }); i >= 0 {
-		return nil, fmt.Errorf("idemhttp: the code %q is listed both to release and as unknown", release[i])
+		return nil, fmt.Errorf("the code %q is listed both to release and as unknown", release[i])
 	}
 	return func(response Response) Outcome {
 		codes := response.Header[source.Name]

@@ -80,6 +80,7 @@ func Run(t *testing.T, framework Framework) {
 		"refusals can be rendered by the application":       ownRefusals,
 		"the scope comes from the framework's context":      scope,
 		"a transaction commits with the response":           transaction,
+		"a refusal that invites a retry is not stored":      invitedRetry,
 		"observers are told each outcome, by route":         observed,
 		"token":    token,
 		"digest":   digest,

@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net/http"
 	"regexp"
@@ -81,7 +80,7 @@ func (f *yamlFile) applyOutcome(route *Route, outcome field) error {
 		return outcome.errorf("list the codes under release or unknown")
 	}
 	route.Guard.Outcome, err = idemhttp.OutcomeByCode(parts["from"][0], parts["release"], parts["unknown"])
-	return outcome.wrap(errors.Unwrap(err))
+	return outcome.wrap(err)
 }
 
 func (f *yamlFile) loadRoutes(c *Config) error {
