@@ -53,10 +53,10 @@ func main() {
 		playRole(role)
 		return
 	}
-	only := flag.String("only", "", "run the rows whose name starts with this")
+	only := flag.String("only", "", "run the rows whose name starts with this, or with headline the rows that users choose by")
 	profile := flag.String("cpuprofile", "", "run every round in this process, and write its CPU profile to this file")
 	flag.Parse()
-	rows = slices.DeleteFunc(rows, func(r row) bool { return !strings.HasPrefix(r.name, *only) })
+	rows = slices.DeleteFunc(rows, func(r row) bool { return !r.isAmong(*only) })
 	if len(rows) == 0 {
 		log.Panicf("no row starts with %q", *only)
 	}
@@ -80,6 +80,20 @@ func main() {
 		fmt.Fprintf(table, "%s\t%.9g\t%.9g\t%s\t%.2f\t%s\n", r.name, measured.Idem, measured.Peer, r.unit, measured.Ratio, verdict)
 	}
 	check(table.Flush())
+}
+
+// headline names the rows that docs/performance.md shows.
+var headline = []string{
+	"memory/first", "memory/replay", "sqlite/first", "redis/first", "redis/replay", "postgres/first", "postgres/replay",
+	"mysql/first", "mariadb/first", "tx/postgres", "tx/handler", "lock/distinct", "lock/all-grants", "gateway/sqlite", "gateway/redis",
+}
+
+// isAmong reports whether the flag -only selects the row.
+func (r row) isAmong(only string) bool {
+	if only == "headline" {
+		return slices.Contains(headline, r.name)
+	}
+	return strings.HasPrefix(r.name, only)
 }
 
 // measure runs the two sides in turn, so that a change in the machine's mood hits both.
