@@ -51,7 +51,11 @@ func TestWhatEachReleaseStoredStillOpens(t *testing.T) {
 				db := b.database(t)
 				f.restore(t, db)
 				store := testkit.Must(tryOpen(t, db.url, &testkit.Log{}))
-				if unfinished := listUnfinished(t, store); len(unfinished) != 2 {
+				want := 2
+				if f.Reopened {
+					want += 2
+				}
+				if unfinished := listUnfinished(t, store); len(unfinished) != want {
 					t.Errorf("%s has %d unfinished records", file, len(unfinished))
 				}
 				if got := f.request(t, store); !maps.Equal(got, f.Answers) || fencingToken(t, store) <= f.FencingToken {

@@ -13,6 +13,7 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/metadata"
@@ -32,10 +33,14 @@ type storedWork struct {
 	Token string
 	// TenantToken is missing from the fixtures of format 1, which also lack the requests of forTenant.
 	TenantToken string `json:",omitempty"`
-	Answers     map[string]string
+	// Reopened says that the fixture has the records of reopenOperations.
+	Reopened bool `json:",omitempty"`
+	Answers  map[string]string
 }
 
 var keptForever = idem.Policy{Retention: idem.Forever, KeepUnknown: idem.Forever}
+
+func randomText(context.Context) (string, error) { return rand.Text(), nil }
 
 func (s *storedWork) request(t *testing.T, store idem.Store) map[string]string {
 	t.Helper()
@@ -45,13 +50,18 @@ func (s *storedWork) request(t *testing.T, store idem.Store) map[string]string {
 	if isNew := s.Answers == nil; isNew || s.TenantToken != "" {
 		s.forTenant(t, engine, answers)
 	}
-	random := func(context.Context) (string, error) { return rand.Text(), nil }
+	if isNew := s.Answers == nil; isNew {
+		s.Reopened = true
+		reopenOperations(t, engine, answers)
+	} else if s.Reopened {
+		resumeOperations(t, engine, answers)
+	}
 
 	encrypted := testkit.NewInstance(t, testkit.Must(cryptstore.New(store, strings.Repeat("A", 43)+"=")), idem.Options{Instance: "fixture", Policy: keptForever}).Engine
-	answers["call"] = testkit.Must(idem.Do(ctx, engine, idem.Call{Op: "charge", Key: "k", Input: []int{1}}, random))
-	answers["encrypted"] = testkit.Must(idem.Do(ctx, encrypted, idem.Call{Op: "encrypted", Key: "k"}, random))
+	answers["call"] = testkit.Must(idem.Do(ctx, engine, idem.Call{Op: "charge", Key: "k", Input: []int{1}}, randomText))
+	answers["encrypted"] = testkit.Must(idem.Do(ctx, encrypted, idem.Call{Op: "encrypted", Key: "k"}, randomText))
 	_, err := idem.Do(ctx, engine, idem.Call{Op: "steps", Key: "k", Policy: idem.Policy{OnFailure: idem.Rerun}}, func(ctx context.Context) (int, error) {
-		answers["step"] = testkit.Must(idem.Step(ctx, "reserve", random)) + " " + idem.ChildKey(ctx, "bank")
+		answers["step"] = testkit.Must(idem.Step(ctx, "reserve", randomText)) + " " + idem.ChildKey(ctx, "bank")
 		return 0, io.EOF
 	})
 	if !errors.Is(err, io.EOF) {
@@ -136,4 +146,39 @@ func (s *storedWork) forTenant(t *testing.T, engine *idem.Engine, answers map[st
 		func(context.Context, any) (any, error) { return wrapperspb.String(rand.Text()), nil }))
 	text, _ := reply.(*wrapperspb.StringValue)
 	answers["tenant's grpc"] = text.GetValue()
+}
+
+// withSteps makes one attempt at an operation that has a variant and credentials. It returns the results of these steps.
+func withSteps(t *testing.T, engine *idem.Engine, key string, policy idem.Policy, ending idem.Report, steps ...string) (results string, _ idem.ID) {
+	t.Helper()
+	request := idem.Request{Strategy: "fixture", Key: key, Variant: []byte("dry run"), Credentials: []byte("alice"), Policy: policy}
+	answer := testkit.Must(engine.Execute(t.Context(), &request, func(run *idem.Run) idem.Report {
+		for _, step := range steps {
+			results += testkit.Must(idem.Step(run.Context(), step, randomText))
+		}
+		return ending
+	}))
+	return results, answer.Receipt.ID
+}
+
+// reopenOperations leaves an operation that may be resumed, and one that has been released. The step log of the second
+// has a step that was undone, and has been copied, so that it holds a result whose own record is going to expire.
+func reopenOperations(t *testing.T, engine *idem.Engine, answers map[string]string) {
+	t.Helper()
+	answers["resumable"], _ = withSteps(t, engine, "resumable", keptForever, idem.Report{Outcome: idem.WorkRefused}, "a")
+
+	failed, undone := idem.Report{Outcome: idem.WorkFailed}, idem.Report{Outcome: idem.WorkFailed, Err: idem.Retryable(io.EOF)}
+	brief, lasting := idem.Policy{OnFailure: idem.Rerun, KeepUnknown: time.Minute}, idem.Policy{OnFailure: idem.Rerun}
+	withSteps(t, engine, "released", brief, failed, "a", "b")
+	withSteps(t, engine, "released", lasting, undone, "b")
+	var id idem.ID
+	answers["released"], id = withSteps(t, engine, "released", lasting, failed, "a", "b")
+	testkit.Check(engine.Release(t.Context(), testkit.Must(engine.Lookup(t.Context(), id))))
+}
+
+func resumeOperations(t *testing.T, engine *idem.Engine, answers map[string]string) {
+	t.Helper()
+	succeeded := idem.Report{Outcome: idem.WorkSucceeded, Result: []byte("done")}
+	answers["resumable"], _ = withSteps(t, engine, "resumable", keptForever, succeeded, "a")
+	answers["released"], _ = withSteps(t, engine, "released", keptForever, succeeded, "a", "b")
 }
