@@ -15,6 +15,8 @@ import (
 
 	"github.com/idem/idem/internal/budget"
 	"github.com/idem/idem/internal/deadline"
+	"github.com/idem/idem/internal/drain"
+	"github.com/idem/idem/internal/observers"
 )
 
 // Engine decides whether work runs. It is safe for concurrent use, and any
@@ -47,16 +49,14 @@ type Engine struct {
 	overloads   budget.Log
 
 	pendingWrites atomic.Int64
-	observers     atomic.Pointer[[]Observer]
+	observers     observers.List[Observer]
 
 	// These put a time limit on each call to the store. Under the last two the store may defer a large result.
 	calls, deferringCalls, quickCalls deadline.Shared
 	storeLogged                       atomic.Int64 // the second in which a failure of the store was last logged
 
-	closing  atomic.Bool
-	idle     chan struct{} // signalled while closing, when nothing is in flight
+	shutdown *drain.Shutdown
 	stopOnce sync.Once
-	stopped  chan struct{}
 }
 
 // New starts an engine on store. Call [Engine.Shutdown] before closing the store.
@@ -87,8 +87,7 @@ func newEngine(options Options) (*Engine, error) {
 		log:       cmp.Or(options.Logger, slog.Default()),
 		mark:      rand.Uint64(),
 		epoch:     time.Now(),
-		idle:      make(chan struct{}, 1),
-		stopped:   make(chan struct{}),
+		shutdown:  drain.New(),
 	}
 	e.calls.Limit, e.deferringCalls.Limit, e.quickCalls.Limit = deadline.CallTime, deadline.CallTime, quickCallTime
 	e.deferringCalls.Values, e.quickCalls.Values = deferring, deferring
@@ -120,7 +119,7 @@ func (e *Engine) Instance() string { return e.instance }
 
 // Ready returns nil if the engine takes new work and its store answers.
 func (e *Engine) Ready(ctx context.Context) error {
-	if e.closing.Load() {
+	if e.shutdown.Started() {
 		return errShuttingDown()
 	}
 	ctx, cancel := context.WithTimeout(ctx, deadline.CallTime)
@@ -135,21 +134,14 @@ func (e *Engine) Ready(ctx context.Context) error {
 // writes. If ctx ends first, it cancels the work, logs every record that it
 // leaves unfinished, and returns an error. It does not close the store.
 func (e *Engine) Shutdown(ctx context.Context) error {
-	e.closing.Store(true)
-	for e.inFlight.Load() > 0 && ctx.Err() == nil {
-		select {
-		case <-e.idle:
-		case <-e.stopped:
-			return nil
-		case <-ctx.Done():
-		}
-	}
+	e.shutdown.Start()
+	cause := e.shutdown.Wait(ctx, &e.inFlight)
 	var err error
 	e.stopOnce.Do(func() {
 		if left := e.giveUpRuns(); left > 0 {
-			err = fmt.Errorf("idem: shutdown left %d unfinished records, which the log names: %w", left, context.Cause(ctx))
+			err = fmt.Errorf("idem: shutdown left %d unfinished records, which the log names: %w", left, cause)
 		}
-		close(e.stopped)
+		e.shutdown.Stop()
 		e.renewer.done.Wait()
 	})
 	return err
@@ -173,15 +165,11 @@ func (e *Engine) enter() error {
 	return nil
 }
 
-func (e *Engine) leave() {
-	if e.inFlight.Add(-1) == 0 && e.closing.Load() {
-		signal(e.idle)
-	}
-}
+func (e *Engine) leave() { e.shutdown.CountDown(&e.inFlight) }
 
 // mayClaim refuses a claim during a shutdown, and while too many writes are waiting for the store.
 func (e *Engine) mayClaim(ctx context.Context) error {
-	if e.closing.Load() && !e.helpsToFinish(runFrom(ctx)) {
+	if e.shutdown.Started() && !e.helpsToFinish(runFrom(ctx)) {
 		return errShuttingDown()
 	}
 	if e.pending.Spent() {

@@ -155,7 +155,7 @@ func (e *Engine) awaitWrite(result []byte) (written func()) {
 	for len(result) > LargeResult && e.pending.Used() > e.pending.Limit/4*3 {
 		select {
 		case <-time.After(pendingPoll):
-		case <-e.stopped:
+		case <-e.shutdown.Stopped():
 			return written
 		}
 	}

@@ -145,7 +145,7 @@ func (r *leasedRun) writeLater(end ending) {
 		defer r.retire()
 		defer e.pendingWrites.Add(-1)
 		defer e.pending.Add(-size)
-		deadline.Persist(e.stopped, func() bool {
+		deadline.Persist(e.shutdown.Stopped(), func() bool {
 			leave := awaitTurn(&e.large.rewriting, end.Result)
 			err := r.write(e.calls.Context(context.Background()), &end)
 			leave()

@@ -3,7 +3,6 @@ package idem
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 )
 
@@ -40,21 +39,10 @@ type Event struct {
 }
 
 // Observe adds an observer, for as long as the engine lives.
-func (e *Engine) Observe(observer Observer) {
-	for {
-		old := e.observers.Load()
-		all := []Observer{observer}
-		if old != nil {
-			all = slices.Concat(*old, all)
-		}
-		if e.observers.CompareAndSwap(old, &all) {
-			return
-		}
-	}
-}
+func (e *Engine) Observe(observer Observer) { e.observers.Add(observer) }
 
 // Observed reports whether the engine has an observer, so that an adapter can spare itself naming the route.
-func (e *Engine) Observed() bool { return e.observers.Load() != nil }
+func (e *Engine) Observed() bool { return e.observers.All() != nil }
 
 // visit is what the observers are to be told of a request. It is nil if there are none.
 type visit struct {
@@ -68,11 +56,11 @@ type visit struct {
 // Arrive tells the observers of a request, and returns the context to execute it with. Leave must follow.
 // [Engine.Execute] calls both by itself. An adapter calls them if it names the route, or gives refusals of its own.
 func (e *Engine) Arrive(ctx context.Context, req *Request, route string) context.Context {
-	observers := e.observers.Load()
+	observers := e.observers.All()
 	if observers == nil {
 		return ctx
 	}
-	v := &visit{Event: Event{Route: route}, observers: *observers}
+	v := &visit{Event: Event{Route: route}, observers: observers}
 	for i := range v.observers {
 		if arrive := v.observers[i].Arrive; arrive != nil {
 			var label Label
@@ -124,7 +112,7 @@ func (v *visit) decided(run *Run, err error) {
 
 // startCall returns when a call to the store starts, or zero if there is no observer to tell of it.
 func (e *Engine) startCall() time.Duration {
-	if e.observers.Load() == nil {
+	if e.observers.All() == nil {
 		return 0
 	}
 	return max(e.now(), 1)
@@ -138,7 +126,7 @@ func (e *Engine) endCall(call string, start time.Duration, err error) {
 }
 
 func (e *Engine) tellOfCall(call string, took time.Duration, failed bool) {
-	for _, observer := range *e.observers.Load() {
+	for _, observer := range e.observers.All() {
 		if observer.StoreCall != nil {
 			observer.StoreCall(call, took, failed)
 		}

@@ -3,8 +3,9 @@ package idem
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"time"
+
+	"github.com/idem/idem/backoff"
 )
 
 // Conflict is the failure of a transaction that may succeed if it is run again from its start.
@@ -18,10 +19,9 @@ func (c *Conflict) Error() string { return c.Err.Error() }
 
 func (c *Conflict) Unwrap() error { return c.Err }
 
-const (
-	maxRedoTime  = 30 * time.Second
-	maxRedoPause = 100 * time.Millisecond
-)
+const maxRedoTime = 30 * time.Second
+
+var redoPauses = backoff.Exponential{First: 2 * time.Millisecond, Longest: 100 * time.Millisecond, Jitter: 1}
 
 // Redo paces the attempts at one transaction. [Engine.Execute] uses it by itself. The zero value is ready.
 type Redo struct {
@@ -42,10 +42,5 @@ func (r *Redo) Again(ctx context.Context, err error) bool {
 	if !ok || r.failures >= conflict.Attempts || time.Since(r.since) > maxRedoTime {
 		return false
 	}
-	select {
-	case <-time.After(rand.N(min(time.Millisecond<<min(r.failures, 10), maxRedoPause))):
-		return true
-	case <-ctx.Done():
-		return false
-	}
+	return backoff.Sleep(ctx.Done(), redoPauses.Pause(r.failures))
 }

@@ -49,7 +49,7 @@ func (r *renewer) loop() {
 	defer ticker.Stop()
 	for {
 		select {
-		case <-r.engine.stopped:
+		case <-r.engine.shutdown.Stopped():
 			return
 		case <-r.repace:
 			ticker.Reset(r.pace())

@@ -11,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/idem/idem/backoff"
 )
 
 // judge says whether an attempt is to be followed by another, and after what pause.
@@ -19,7 +21,7 @@ func (t *Transport) judge(r *http.Request, response *http.Response, err error, a
 	if ctx.Err() != nil || err != nil && !mayPass(err) || err == nil && !invitesRetry(response) {
 		return 0, false
 	}
-	pause = t.backoff(attempt)
+	pause = t.pauses().Pause(attempt)
 	if err == nil {
 		asked := retryAfter(response.Header.Get("Retry-After"))
 		if asked > cmp.Or(t.MaxRetryAfter, 2*time.Minute) {
@@ -32,13 +34,8 @@ func (t *Transport) judge(r *http.Request, response *http.Response, err error, a
 	return pause, !limited || time.Until(deadline) > pause
 }
 
-func (t *Transport) backoff(attempt int) time.Duration {
-	pause, limit := cmp.Or(t.Backoff, 250*time.Millisecond), cmp.Or(t.MaxBackoff, 10*time.Second)
-	for n := 1; n < attempt && pause < limit; n++ {
-		pause *= 2
-	}
-	pause = max(min(pause, limit), 0)
-	return pause - rand.N(pause/2+1)
+func (t *Transport) pauses() backoff.Exponential {
+	return backoff.Exponential{First: cmp.Or(t.Backoff, 250*time.Millisecond), Longest: cmp.Or(t.MaxBackoff, 10*time.Second), Jitter: 0.5}
 }
 
 // mayPass is false for the failures that the next attempt would meet too. It lists those,

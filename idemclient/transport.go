@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/idem/idem/backoff"
 	"github.com/idem/idem/keygen"
 )
 
@@ -97,9 +98,10 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 		if err == nil {
 			_ = response.Body.Close() // it is not wanted
 		}
-		if err = sleep(r.Context(), pause); err == nil {
-			r, err = rewound(r)
+		if !backoff.Sleep(r.Context().Done(), pause) {
+			return nil, r.Context().Err()
 		}
+		r, err = rewound(r)
 		if err != nil {
 			return nil, &Error{key, attempt, err}
 		}
@@ -219,15 +221,4 @@ func (t *Transport) exchange(r *http.Request) (*http.Response, error) {
 
 func isStream(response *http.Response) bool {
 	return strings.HasPrefix(strings.ToLower(response.Header.Get("Content-Type")), "text/event-stream")
-}
-
-func sleep(ctx context.Context, pause time.Duration) error {
-	timer := time.NewTimer(pause)
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
 }

@@ -1,34 +1,32 @@
 package idemmq
 
 import (
-	"math/rand/v2"
 	"sync"
 	"time"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/backoff"
 )
 
-// maxRemembered bounds the failing messages that a consumer knows. One that it forgets starts at the shortest pause again.
+// maxRemembered is how many failing messages a consumer remembers. A message that it forgets starts at the shortest pause again.
 const maxRemembered = 10_000
 
-// backoff keeps each failing message's pause, since most brokers do not count deliveries.
-type backoff struct {
-	shortest, longest time.Duration
+// retryDelays counts the failures of each message, because most brokers do not count deliveries.
+type retryDelays struct {
+	pauses backoff.Exponential
 
-	mu     sync.Mutex
-	pauses map[idem.ID]time.Duration
+	mu       sync.Mutex
+	failures map[idem.ID]int
 }
 
-// next returns the pause after one more failure, which is a quarter shorter at most so that retries spread out.
-func (b *backoff) next(req *idem.Request) time.Duration {
+// next counts one more failure of a message, and returns the pause before its next delivery.
+func (d *retryDelays) next(req *idem.Request) time.Duration {
 	id := idem.Identity{Strategy: req.Strategy, Op: req.Op, Scope: req.Scope, Key: req.Key}.ID()
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	last := b.pauses[id]
-	if b.pauses == nil || last == 0 && len(b.pauses) >= maxRemembered {
-		b.pauses = map[idem.ID]time.Duration{}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.failures == nil || d.failures[id] == 0 && len(d.failures) >= maxRemembered {
+		d.failures = map[idem.ID]int{}
 	}
-	pause := max(b.shortest, last+min(last, b.longest-last))
-	b.pauses[id] = pause
-	return max(b.shortest, pause-rand.N(pause/4))
+	d.failures[id]++
+	return max(d.pauses.First, d.pauses.Pause(d.failures[id])) // jitter must not undercut MinBackoff
 }

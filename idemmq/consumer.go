@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/backoff"
 )
 
 // outagePatience is how long one delivery waits for the store. Brokers drop a message after some number of
@@ -26,7 +27,7 @@ type Consumer[M any] struct {
 	options  Options[M]
 	describe func(M) Message
 	log      *slog.Logger
-	backoff  backoff
+	delays   retryDelays
 }
 
 // Work handles a message. Its output, usually nil, is stored and given to every duplicate.
@@ -44,7 +45,7 @@ func New[M any](engine *idem.Engine, options Options[M], describe func(M) Messag
 	}
 	return &Consumer[M]{
 		engine: engine, options: options, describe: describe, log: engine.Logger().With("consumer", options.Name),
-		backoff: backoff{shortest: options.MinBackoff, longest: options.MaxBackoff},
+		delays: retryDelays{pauses: backoff.Exponential{First: options.MinBackoff, Longest: options.MaxBackoff, Jitter: 0.25}},
 	}, nil
 }
 
@@ -85,7 +86,7 @@ func (c *Consumer[M]) fail(ctx context.Context, req *idem.Request, message M, er
 		err = errIDReused()
 	}
 	if !isHopeless(err) {
-		level, delay := slog.LevelWarn, c.backoff.next(req)
+		level, delay := slog.LevelWarn, c.delays.next(req)
 		if refusedAs(err, idem.ErrInProgress) || ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 			level = slog.LevelDebug
 		}

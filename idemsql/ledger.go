@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/backoff"
 	"github.com/idem/idem/idemsql/sqldriver"
 	"github.com/idem/idem/internal/sqlkit"
 )
@@ -43,10 +44,7 @@ func (l ledger[Tx]) Begin(ctx context.Context, claim idem.Claim, policy idem.Pol
 		case !IsConflict(err) || l.Joins(ctx) || time.Now().After(giveUp):
 			return nil, record, refusalOf(ctx, err)
 		}
-		select {
-		case <-time.After(rand.N(conflictPause)):
-		case <-ctx.Done():
-		}
+		backoff.Sleep(ctx.Done(), rand.N(conflictPause))
 	}
 }
 

@@ -17,13 +17,14 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/budget"
 	"github.com/idem/idem/internal/deadline"
+	"github.com/idem/idem/internal/drain"
+	"github.com/idem/idem/internal/observers"
 	"github.com/idem/idem/internal/wire"
 )
 
@@ -59,12 +60,8 @@ type core struct {
 	inFlight    atomic.Int64 // counts waiters, holders, and releases that are being retried
 	openQueues  atomic.Int64
 
-	observers atomic.Pointer[Observer]
-
-	closing  atomic.Bool
-	drained  chan struct{} // signalled during a shutdown, when inFlight or openQueues reaches zero
-	stopOnce sync.Once
-	stopped  chan struct{} // closed when a shutdown runs out of time
+	observers observers.List[Observer]
+	shutdown  *drain.Shutdown // stopped only if it runs out of time
 }
 
 // New returns a Locker. Call [Locker.Shutdown] before closing the back end.
@@ -80,7 +77,7 @@ func New(backend Backend, options Options) (*Locker, error) {
 	}
 	c := &core{
 		backend: backend, namespace: options.Namespace, log: cmp.Or(options.Logger, slog.Default()),
-		maxInFlight: int64(cmp.Or(options.MaxInFlight, 100_000)), drained: make(chan struct{}, 1), stopped: make(chan struct{}),
+		maxInFlight: int64(cmp.Or(options.MaxInFlight, 100_000)), shutdown: drain.New(),
 	}
 	c.calls.Limit, c.unlocking.Limit = deadline.CallTime, 2*deadline.CallTime
 	defaults := idem.DefaultPolicy()
@@ -147,8 +144,8 @@ func (l *Locker) Lock(ctx context.Context, name string) (_ *Lock, err error) {
 		return nil, err
 	}
 	arrived := time.Now()
-	if observer := l.observers.Load(); observer != nil {
-		defer func() { observer.reportWait(time.Since(arrived), err) }()
+	if l.observers.All() != nil {
+		defer func() { l.reportWait(time.Since(arrived), err) }()
 	}
 	inFlight := l.inFlight.Add(1)
 	if inFlight > l.maxInFlight {
@@ -194,14 +191,7 @@ func newOwner() (owner Owner) {
 }
 
 // leave counts one caller or background release as finished.
-func (c *core) leave() { c.countDown(&c.inFlight) }
-
-func (c *core) countDown(count *atomic.Int64) {
-	left := count.Add(-1)
-	if left == 0 && c.closing.Load() {
-		signal(c.drained)
-	}
-}
+func (c *core) leave() { c.shutdown.CountDown(&c.inFlight) }
 
 // Ready returns nil if the back end answers. On a SQL store it creates the table of locks, as the first lock would.
 func (l *Locker) Ready(ctx context.Context) error {
@@ -216,24 +206,17 @@ func (l *Locker) Ready(ctx context.Context) error {
 // Shutdown refuses new callers and those that are waiting, and then waits for the holders to unlock. A holder may still
 // take further locks. If ctx ends first, Shutdown ends the holders' contexts, leaves their locks to expire, and returns an error.
 func (l *Locker) Shutdown(ctx context.Context) error {
-	l.closing.Store(true)
+	l.shutdown.Start()
 	l.eachQueue(func(q *queue) { q.refuseWaiters(errShuttingDown(), func(a *attempt) bool { return !a.nested }) })
 	// The queues are read first, because a queue's last step may start a release in the background.
-	for l.openQueues.Load() > 0 || l.inFlight.Load() > 0 {
-		select {
-		case <-l.drained:
-			defer signal(l.drained) // passes the signal on to a concurrent Shutdown
-		case <-l.stopped:
-			return nil
-		case <-ctx.Done():
-			return l.giveUp(context.Cause(ctx))
-		}
+	if cause := l.shutdown.Wait(ctx, &l.openQueues, &l.inFlight); cause != nil {
+		return l.giveUp(cause)
 	}
 	return nil
 }
 
 func (c *core) giveUp(cause error) error {
-	c.stopOnce.Do(func() { close(c.stopped) })
+	c.shutdown.Stop()
 	c.eachQueue(func(q *queue) {
 		q.refuseWaiters(errShuttingDown(), everyone)
 		if q.holder != nil {

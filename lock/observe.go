@@ -9,23 +9,13 @@ type Observer struct {
 	Waited func(took time.Duration, err error)
 	// Lost is told of a lock that was not held to the end.
 	Lost func()
-
-	earlier *Observer // the observers form a list
 }
 
 // Observe adds an observer, also to the lockers that share this one's locks through [Locker.With].
-func (l *Locker) Observe(observer Observer) {
-	for {
-		observer.earlier = l.observers.Load()
-		added := l.observers.CompareAndSwap(observer.earlier, &observer)
-		if added {
-			return
-		}
-	}
-}
+func (l *Locker) Observe(observer Observer) { l.observers.Add(observer) }
 
-func (o *Observer) reportWait(took time.Duration, err error) {
-	for ; o != nil; o = o.earlier {
+func (c *core) reportWait(took time.Duration, err error) {
+	for _, o := range c.observers.All() {
 		if o.Waited != nil {
 			o.Waited(took, err)
 		}
@@ -33,7 +23,7 @@ func (o *Observer) reportWait(took time.Duration, err error) {
 }
 
 func (c *core) reportLoss(name string, token int64, cause error) {
-	for o := c.observers.Load(); o != nil; o = o.earlier {
+	for _, o := range c.observers.All() {
 		if o.Lost != nil {
 			o.Lost()
 		}

@@ -59,7 +59,7 @@ func (c *core) enqueue(id ID, a *attempt) (isRunner bool, _ error) {
 	defer s.mu.Unlock()
 	q, noWait := s.queues[id], a.policy.Wait < 0
 	switch {
-	case c.closing.Load() && !a.nested:
+	case c.shutdown.Started() && !a.nested:
 		return false, errShuttingDown()
 	case q == nil:
 		if s.queues == nil {

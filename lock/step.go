@@ -105,7 +105,7 @@ func (q *queue) removeIfEmpty() (more bool) {
 	if q.unwatch != nil {
 		q.unwatch()
 	}
-	q.core.countDown(&q.core.openQueues)
+	q.core.shutdown.CountDown(&q.core.openQueues)
 	return false
 }
 
@@ -148,7 +148,7 @@ func (q *queue) releaseInBackground(a *attempt) {
 	c.inFlight.Add(1)
 	go func() {
 		defer c.leave()
-		deadline.Persist(c.stopped, func() bool {
+		deadline.Persist(c.shutdown.Stopped(), func() bool {
 			_, err := c.backend.ChangeLock(c.calls.Context(context.Background()), change)
 			return err == nil || time.Now().After(expires)
 		})

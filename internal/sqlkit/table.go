@@ -4,11 +4,11 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/backoff"
 	"github.com/idem/idem/store/storekit"
 )
 
@@ -142,14 +142,13 @@ func (t *Table) exec(ctx context.Context, db DB, statement Statement) (changed i
 
 // retrying repeats a statement that lost to another transaction.
 func (t *Table) retrying(ctx context.Context, statement func() error) error {
-	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
+	pauses := backoff.Exponential{First: time.Millisecond, Longest: 50 * time.Millisecond, Jitter: 1}
+	for failures := 1; ; failures++ {
 		err := statement()
 		if err == nil || !t.dialect.Judge(err).Retry {
 			return err
 		}
-		select {
-		case <-time.After(rand.N(pause)):
-		case <-ctx.Done():
+		if !backoff.Sleep(ctx.Done(), pauses.Pause(failures)) {
 			return err
 		}
 	}
