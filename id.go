@@ -6,7 +6,7 @@ import (
 	"encoding/hex"
 	"math/rand/v2"
 
-	"github.com/idem/idem/internal/wire"
+	"github.com/idem/idem/wire"
 )
 
 // Identity is what makes two requests the same operation. Every part is

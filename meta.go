@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/idem/idem/internal/wire"
+	"github.com/idem/idem/wire"
 )
 
 // A record's Meta is laid out as docs/format.md describes. What a repeat must

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"github.com/idem/idem/internal/deadline"
-	"github.com/idem/idem/internal/wire"
+	"github.com/idem/idem/wire"
 )
 
 const (

@@ -99,7 +99,7 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 			_ = response.Body.Close() // it is not wanted
 		}
 		if !backoff.Sleep(r.Context().Done(), pause) {
-			return nil, r.Context().Err()
+			return nil, &Error{key, attempt, r.Context().Err()}
 		}
 		r, err = rewound(r)
 		if err != nil {

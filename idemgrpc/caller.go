@@ -11,7 +11,7 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/caller"
-	"github.com/idem/idem/internal/wire"
+	"github.com/idem/idem/wire"
 )
 
 // binding says what ties a record to its caller.

@@ -8,7 +8,7 @@ import (
 	"github.com/idem/idem"
 	"github.com/idem/idem/caller"
 	"github.com/idem/idem/internal/httpsyntax"
-	"github.com/idem/idem/internal/wire"
+	"github.com/idem/idem/wire"
 )
 
 // newCallerRule gives the shared rule the headers and cookies among a route's credentials.

@@ -10,7 +10,7 @@ import (
 	"github.com/idem/idem/caller"
 	"github.com/idem/idem/idemhttp/adapter"
 	"github.com/idem/idem/internal/httpsyntax"
-	"github.com/idem/idem/internal/wire"
+	"github.com/idem/idem/wire"
 )
 
 // A browser sees only the answer to its last click, so the replay for a double click must set the first

@@ -9,7 +9,7 @@ import (
 
 	"github.com/idem/idem/idemhttp/adapter"
 	"github.com/idem/idem/internal/httpsyntax"
-	"github.com/idem/idem/internal/wire"
+	"github.com/idem/idem/wire"
 )
 
 // A stored response is laid out as docs/format.md describes. The body comes

@@ -16,7 +16,7 @@ import (
 	"github.com/idem/idem"
 	"github.com/idem/idem/internal/httpsyntax"
 	"github.com/idem/idem/internal/verify"
-	"github.com/idem/idem/internal/wire"
+	"github.com/idem/idem/wire"
 )
 
 // A token is signed, not stored, so issuing costs the store nothing. It is laid out as

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/idem/idem/internal/sqlkit"
-	"github.com/idem/idem/internal/wire"
+	"github.com/idem/idem/wire"
 )
 
 // Entry is one move of a row.

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/idem/idem/internal/wire"
+	"github.com/idem/idem/wire"
 )
 
 // spelling is one way to write a row's key: the text of each column's value, under the column's name.

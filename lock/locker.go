@@ -25,7 +25,7 @@ import (
 	"github.com/idem/idem/internal/deadline"
 	"github.com/idem/idem/internal/drain"
 	"github.com/idem/idem/internal/observers"
-	"github.com/idem/idem/internal/wire"
+	"github.com/idem/idem/wire"
 )
 
 // Options configure a [Locker]. The zero value is the safe default.

@@ -40,7 +40,7 @@ func TestImportsPointInward(t *testing.T) {
 	} {
 		listed := output(t, command(t.Context(), root, "go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", pkg))
 		for dependency := range strings.FieldsSeq(strings.ReplaceAll(listed, module, "idem")) {
-			if !regexp.MustCompile(`^idem$|^idem/internal/(wire|budget|fingerprint|sqlkit|deadline|drain|observers)$|^idem/(backoff|lock|caller|store/storekit|store/storekit/lockqueue)$|` + allowed).MatchString(dependency) {
+			if !regexp.MustCompile(`^idem$|^idem/internal/(budget|fingerprint|sqlkit|deadline|drain|observers)$|^idem/(backoff|wire|lock|caller|store/storekit|store/storekit/lockqueue)$|` + allowed).MatchString(dependency) {
 				t.Errorf("%s links %s", pkg, dependency)
 			}
 		}

@@ -14,7 +14,7 @@ import (
 	"mime"
 	"strings"
 
-	"github.com/idem/idem/internal/wire"
+	"github.com/idem/idem/wire"
 )
 
 // Sum is a fingerprint.

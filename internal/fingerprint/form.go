@@ -9,7 +9,7 @@ import (
 	"mime/multipart"
 	"slices"
 
-	"github.com/idem/idem/internal/wire"
+	"github.com/idem/idem/wire"
 )
 
 // A field stands in out as its name and then, if it has a value, '=' and the

@@ -3,7 +3,7 @@ package lockqueue
 import (
 	"errors"
 
-	"github.com/idem/idem/internal/wire"
+	"github.com/idem/idem/wire"
 )
 
 // format is the first byte of a stored bucket. docs/format.md describes the rest.

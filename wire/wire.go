@@ -1,5 +1,5 @@
-// Package wire holds the primitives of idem's stored formats: unsigned varints
-// and length-prefixed byte strings.
+// Package wire writes and reads the two building blocks of idem's stored formats: unsigned varints,
+// and byte strings that start with their length. An adapter can use it to encode the results that it stores.
 package wire
 
 import "encoding/binary"
@@ -7,7 +7,7 @@ import "encoding/binary"
 // AppendUint appends n as an unsigned varint.
 func AppendUint(dst []byte, n uint64) []byte { return binary.AppendUvarint(dst, n) }
 
-// Append appends text behind its length, so that neighbours cannot run together.
+// Append appends the length of text and then text, so that "ab", "c" and "a", "bc" give different bytes.
 func Append[T string | []byte](dst []byte, text T) []byte {
 	if len(text) == 0 {
 		return append(dst, 0)
@@ -15,14 +15,14 @@ func Append[T string | []byte](dst []byte, text T) []byte {
 	return append(binary.AppendUvarint(dst, uint64(len(text))), text...)
 }
 
-// Reader takes values off the front of a byte string. After the first value
-// that does not fit, every method returns zero and OK reports false.
+// Reader reads values from the front of a byte string. Once a value is cut short, every
+// method returns zero and OK reports false, so the caller needs to check only at the end.
 type Reader struct {
 	rest   []byte
 	failed bool
 }
 
-// NewReader reads from data, and returns slices of it.
+// NewReader returns a Reader of data. The byte slices that the Reader returns point into data.
 func NewReader(data []byte) Reader { return Reader{rest: data} }
 
 // OK reports whether every value so far was complete.
@@ -51,6 +51,7 @@ func (r *Reader) longUint() uint64 {
 }
 
 // Count reads the length of a list whose items take at least a byte each.
+// A length that the remaining bytes cannot hold is an error, so corrupt data cannot cause a huge loop or allocation.
 func (r *Reader) Count() int {
 	n := r.Uint()
 	if n > uint64(len(r.rest)) {

@@ -5,7 +5,7 @@ import (
 	"encoding/binary"
 	"testing"
 
-	"github.com/idem/idem/internal/wire"
+	"github.com/idem/idem/wire"
 )
 
 func FuzzRoundTrip(f *testing.F) {
