@@ -48,7 +48,8 @@ func DoOrRecover[T any](ctx context.Context, engine *Engine, call Call, work fun
 	}
 	req := Request{Strategy: "call", Op: call.Op, Scope: call.Scope, Key: call.Key, Labels: call.Labels, Policy: call.Policy}
 	var err error
-	if req.Fingerprint, err = fingerprintInput(call.Input); err != nil {
+	req.Fingerprint, err = fingerprintInput(call.Input)
+	if err != nil {
 		return zero, err
 	}
 	if hook != nil {

@@ -67,7 +67,8 @@ func fingerprintSpeed(body []byte) float64 {
 	start, size := time.Now(), 0
 	for time.Since(start) < 300*time.Millisecond {
 		for range 1 + (1<<20)/len(body) {
-			if size += len(body); must(f.Sum(request)) != spaced {
+			size += len(body)
+			if must(f.Sum(request)) != spaced {
 				panic("the body was compared as bytes")
 			}
 		}

@@ -60,7 +60,8 @@ func main() {
 	if len(rows) == 0 {
 		log.Panicf("no row starts with %q", *only)
 	}
-	if profiling = *profile != ""; profiling {
+	profiling = *profile != ""
+	if profiling {
 		check(pprof.StartCPUProfile(must(os.Create(*profile))))
 		defer pprof.StopCPUProfile()
 	}

@@ -64,7 +64,8 @@ func largeResults(store storeurl.Store) float64 {
 	ctx, engine, result, start := context.Background(), must(idem.New(store, idem.Options{})), largeJSON(1<<20), time.Now()
 	for i := range 2 * count {
 		run, record, err := engine.Begin(ctx, &idem.Request{Key: fmt.Sprint(i / 2)})
-		if check(err); i%2 == 0 {
+		check(err)
+		if i%2 == 0 {
 			check(run.Complete(result))
 		} else if len(record.Result) != len(result) {
 			panic("the result was not replayed")

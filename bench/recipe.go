@@ -53,7 +53,8 @@ func storeRows(name string, in place, peer func(url string) side, firstTarget, r
 				peer: func() float64 { return in(func(url string) float64 { return l.rate(peer(url)) }) },
 			}
 		}
-		if rows = append(rows, compare(name+r.kind, r.load, r.target)); r.target > 0 {
+		rows = append(rows, compare(name+r.kind, r.load, r.target))
+		if r.target > 0 {
 			r.load.callers, r.load.keys, r.load.duration = 1, r.load.keys/10, 1500*time.Millisecond
 			rows = append(rows, compare("one-caller/"+name+r.kind, r.load, 0.9))
 		}

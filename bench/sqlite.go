@@ -31,12 +31,14 @@ func boltRecipe(url string) side {
 	return recipe{
 		claim: func(_ context.Context, key string) (stored []byte) {
 			find := func(tx *bbolt.Tx) error {
-				if stored = bytes.Clone(tx.Bucket(bucket).Get([]byte(key))); stored != nil || !tx.Writable() {
+				stored = bytes.Clone(tx.Bucket(bucket).Get([]byte(key)))
+				if stored != nil || !tx.Writable() {
 					return nil
 				}
 				return tx.Bucket(bucket).Put([]byte(key), []byte{0})
 			}
-			if check(db.View(find)); stored == nil {
+			check(db.View(find))
+			if stored == nil {
 				check(db.Update(find))
 			}
 			return stored

@@ -141,7 +141,8 @@ func (s *strategy) cost(options idemhttp.Options, size, count int) (float64, []m
 	})
 	guarded := through(guard.Wrap(bare))
 	cost := timeEach(messages, guarded) - timeEach(messages, through(bare))
-	if guarded(messages[0]); runs != 2*count {
+	guarded(messages[0])
+	if runs != 2*count {
 		panic(fmt.Sprintf("%s: the work ran %d times, and should have run %d times", s.name, runs, 2*count))
 	}
 	return cost, messages

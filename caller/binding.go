@@ -100,7 +100,8 @@ func (b *Binding) addCookie(pair string) (rest string) {
 	name, value = strings.TrimSpace(name), strings.TrimSpace(value)
 	listed := slices.Contains(b.rule.Cookies, name)
 	if !listed && !CookieIdentifies(name) {
-		if _, rest, _ = strings.Cut(value, ", "); strings.Contains(rest, "=") {
+		_, rest, _ = strings.Cut(value, ", ")
+		if strings.Contains(rest, "=") {
 			return rest
 		}
 		return ""

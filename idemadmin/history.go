@@ -63,7 +63,8 @@ func (h *history) read(minutes int) (total map[string]int64, steps []Step) {
 	}
 	total = maps.Clone(h.older)
 	for _, s := range h.seconds {
-		if addTo(total, s.outcomes); s.outcomes != nil && s.number >= first {
+		addTo(total, s.outcomes)
+		if s.outcomes != nil && s.number >= first {
 			addTo(steps[(s.number-first)/length].Outcomes, s.outcomes)
 		}
 	}

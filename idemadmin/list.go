@@ -34,11 +34,13 @@ func parseFilter(query url.Values) (f filter, limit int, err error) {
 		return f, 0, refuse(http.StatusBadRequest, "The state %.40q is not running, done or unknown.", f.state)
 	}
 	if query.Has("since") {
-		if f.since, err = time.Parse(time.RFC3339, query.Get("since")); err != nil {
+		f.since, err = time.Parse(time.RFC3339, query.Get("since"))
+		if err != nil {
 			return f, 0, refuse(http.StatusBadRequest, "since is not a time like 2027-01-31T09:00:00Z.")
 		}
 	}
-	if limit, err = strconv.Atoi(cmp.Or(query.Get("limit"), "100")); err != nil || limit < 1 || limit > maxPage {
+	limit, err = strconv.Atoi(cmp.Or(query.Get("limit"), "100"))
+	if err != nil || limit < 1 || limit > maxPage {
 		return f, 0, refuse(http.StatusBadRequest, "limit is not a number from 1 to %d.", maxPage)
 	}
 	return f, limit, nil

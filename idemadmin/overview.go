@@ -52,7 +52,8 @@ func (a *admin) overview(r *http.Request) (Overview, error) {
 	health.LatencyMS, health.PendingWrites = float64(time.Since(start).Microseconds())/1000, a.engine.Load().PendingWrites
 	if err == nil {
 		count, failure := a.count.Reload(recountTime)
-		if err = failure; err == nil {
+		err = failure
+		if err == nil {
 			health.Running, health.Unknown = count.Running, count.Unknown
 		}
 	}

@@ -31,7 +31,8 @@ func decodeResult(stored []byte, whole bool) *Result {
 	} else if len(stored) > 0 {
 		result.Body = stored[1:] // behind its kind
 	}
-	if result.Size = len(result.Body); !whole {
+	result.Size = len(result.Body)
+	if !whole {
 		result.Headers, result.Body = nil, nil
 	}
 	return &result

@@ -140,7 +140,8 @@ func (t *Transport) keyed(r *http.Request) (_ *http.Request, key string) {
 	} else {
 		key = strings.TrimSpace(t.NewKey())
 	}
-	if r = r.Clone(r.Context()); r.Header == nil {
+	r = r.Clone(r.Context())
+	if r.Header == nil {
 		r.Header = http.Header{}
 	}
 	r.Header.Set(name, key)
@@ -181,7 +182,8 @@ func (t *Transport) send(r *http.Request, last bool) (*http.Response, error) {
 		cancel(nil)
 		return nil, err
 	}
-	if response.Request = r; response.StatusCode != http.StatusSwitchingProtocols { // whose body must stay writable
+	response.Request = r
+	if response.StatusCode != http.StatusSwitchingProtocols { // whose body must stay writable
 		response.Body = &cancellingBody{response.Body, cancel}
 	}
 	return response, nil

@@ -59,7 +59,8 @@ func (c *call) describe(ctx context.Context, key string, incoming metadata.MD) (
 	if err := c.sender.identify(ctx, &g.binding, incoming, r); err != nil {
 		return err
 	}
-	if r.Fingerprint, err = fingerprint(&c.summer, c.method.name, c.message); err != nil {
+	r.Fingerprint, err = fingerprint(&c.summer, c.method.name, c.message)
+	if err != nil {
 		return err
 	}
 	if g.options.Labels != nil {

@@ -60,7 +60,8 @@ func (s *sender) identify(ctx context.Context, b *binding, incoming metadata.MD,
 	}
 	r.Variant = s.parts.AppendVariant(nil, b.scope != nil)
 	if b.scope != nil {
-		if r.Scope, r.TrustedScope = b.scope(ctx), true; strings.TrimSpace(r.Scope) == "" {
+		r.Scope, r.TrustedScope = b.scope(ctx), true
+		if strings.TrimSpace(r.Scope) == "" {
 			return &idem.Error{Code: idem.ErrScopeMissing, Detail: "The caller of this request is not known. Authenticate, and send it again."}
 		}
 		return nil

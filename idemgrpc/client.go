@@ -95,7 +95,8 @@ func (c *client) keyed(ctx context.Context, method string, request proto.Message
 		switch {
 		case inField:
 		case forwarded:
-			if key, err = deriveKey(ctx, incoming[0], method, request); err != nil {
+			key, err = deriveKey(ctx, incoming[0], method, request)
+			if err != nil {
 				return nil, err
 			}
 		default:
@@ -109,7 +110,8 @@ func (c *client) keyed(ctx context.Context, method string, request proto.Message
 	if outgoing == nil {
 		outgoing = metadata.MD{}
 	}
-	if outgoing[name] = lines; len(lines) == 0 {
+	outgoing[name] = lines
+	if len(lines) == 0 {
 		delete(outgoing, name)
 	}
 	return metadata.NewOutgoingContext(ctx, outgoing), nil

@@ -48,7 +48,8 @@ func (p *keyPlaces) inField(request proto.Message) (text string, set bool) {
 // of them changed with each attempt, choosing that one would run the call again.
 func (p *keyPlaces) read(lines []string, request proto.Message) (key string, err error) {
 	if len(lines) > 0 {
-		if key, err = keysyntax.Parse(lines); err != nil {
+		key, err = keysyntax.Parse(lines)
+		if err != nil {
 			return "", keysyntax.Invalid(p.metadata+" metadata", err)
 		}
 	}

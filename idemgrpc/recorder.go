@@ -55,7 +55,8 @@ func (r *recorder) SetTrailer(md metadata.MD) error {
 
 func (r *recorder) join(held, md metadata.MD) metadata.MD {
 	for name, values := range md {
-		if name = strings.ToLower(name); name == releaseMetadata {
+		name = strings.ToLower(name)
+		if name == releaseMetadata {
 			r.released = r.released || slices.Contains(values, "true")
 			continue
 		} else if held == nil {

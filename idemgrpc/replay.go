@@ -15,7 +15,8 @@ var replayMarker = metadata.Pairs(ReplayedMetadata, "true")
 
 func (c *call) replay(ctx context.Context, result []byte) (reply any, err error) {
 	var stored storedResponse
-	if err = stored.decode(result); err == nil && stored.failure == nil {
+	err = stored.decode(result)
+	if err == nil && stored.failure == nil {
 		reply, err = decodeReply(ctx, c.method, &stored)
 	}
 	if err != nil {

@@ -23,7 +23,8 @@ func UnaryServerInterceptor(engine *idem.Engine, options Options) (grpc.UnarySer
 		return nil, errors.New("idemgrpc: the engine is nil: make one with idem.New")
 	}
 	places, err := newKeyPlaces(options.KeyMetadata, options.KeyField)
-	if err = cmp.Or(err, options.validate()); err != nil {
+	err = cmp.Or(err, options.validate())
+	if err != nil {
 		return nil, fmt.Errorf("idemgrpc: %w", err)
 	}
 	options.MaxResponseBytes = cmp.Or(options.MaxResponseBytes, 4<<20)

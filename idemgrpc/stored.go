@@ -39,7 +39,8 @@ func appendResult(dst []byte, response *Response, failure *status.Status, limit 
 	default:
 		// The size is cached at once before it is used, so that a message which is too large is never encoded.
 		options := proto.MarshalOptions{AllowPartial: true}
-		if size, options.UseCachedSize = options.Size(response.Message), true; size <= limit {
+		size, options.UseCachedSize = options.Size(response.Message), true
+		if size <= limit {
 			result, err = options.MarshalAppend(wire.Append(result, string(proto.MessageName(response.Message))), response.Message)
 		}
 	}

@@ -39,7 +39,8 @@ func (g *Guard) boundRoles() caller.Role {
 // readCaller sets the scope, the credentials and the variant of the engine's request.
 func (x *exchange) readCaller() (err error) {
 	g, r := x.guard, &x.request
-	if r.Scope, err = x.scope(); err != nil {
+	r.Scope, err = x.scope()
+	if err != nil {
 		return err
 	}
 	if !g.trusted {

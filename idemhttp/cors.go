@@ -88,12 +88,14 @@ func (c *cors) serve(w http.ResponseWriter, r *http.Request, next http.Handler) 
 func (c *cors) preflight(w http.ResponseWriter, r *http.Request, next http.Handler, origin string) {
 	var others []string
 	for name := range strings.SplitSeq(strings.Join(r.Header[requestHeaders], ","), ",") {
-		if name = strings.TrimSpace(name); name != "" && !httpsyntax.HasToken(c.keyHeaders, name) {
+		name = strings.TrimSpace(name)
+		if name != "" && !httpsyntax.HasToken(c.keyHeaders, name) {
 			others = append(others, name)
 		}
 	}
 	inner := r.Clone(r.Context())
-	if delete(inner.Header, requestHeaders); len(others) > 0 {
+	delete(inner.Header, requestHeaders)
+	if len(others) > 0 {
 		inner.Header.Set(requestHeaders, strings.Join(others, ","))
 	}
 	answer := headersOnly{}

@@ -19,7 +19,8 @@ const contentEncoding = "Content-Encoding"
 func codings(lines []string) (names []string) {
 	for _, line := range lines {
 		for name := range strings.SplitSeq(line, ",") {
-			if name = codingName(name); name != "" && name != "identity" {
+			name = codingName(name)
+			if name != "" && name != "identity" {
 				names = append(names, name)
 			}
 		}
@@ -63,7 +64,8 @@ func decompress(body io.Reader, applied []string) (_ io.ReadCloser, err error) {
 			plain.Reader = brotli.NewReader(plain.Reader)
 		case "zstd":
 			var decoder *zstd.Decoder
-			if decoder, err = zstd.NewReader(plain.Reader, zstd.WithDecoderConcurrency(1)); err == nil {
+			decoder, err = zstd.NewReader(plain.Reader, zstd.WithDecoderConcurrency(1))
+			if err == nil {
 				plain.Reader, plain.decoders = decoder, append(plain.decoders, decoder)
 			}
 		default:

@@ -19,7 +19,8 @@ type lentBody struct {
 
 // lend makes b a reader of body, and returns it.
 func (b *lentBody) lend(body fingerprint.Body) *lentBody {
-	if b.rest = body.Bytes; body.File != nil {
+	b.rest = body.Bytes
+	if body.File != nil {
 		b.file = io.NewSectionReader(body.File, 0, body.Size)
 	}
 	return b

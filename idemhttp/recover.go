@@ -44,7 +44,8 @@ func DecodeResponse(result []byte) (Response, bool) {
 		return Response{}, false
 	}
 	response := Response{Status: stored.status, Header: http.Header{}, Body: stored.body}
-	if applyFields(response.Header, stored.headers, nil); stored.location != "" {
+	applyFields(response.Header, stored.headers, nil)
+	if stored.location != "" {
 		response.Header.Set("Location", stored.location)
 	}
 	return response, true

@@ -44,7 +44,8 @@ func (b *buffer) reset(memory *room) {
 	if b.charged > 0 {
 		memory.Add(-b.charged)
 	}
-	if b.data, b.charged = b.data[:0], 0; cap(b.data) > smallBuffer {
+	b.data, b.charged = b.data[:0], 0
+	if cap(b.data) > smallBuffer {
 		b.data = nil
 	}
 }
@@ -83,7 +84,8 @@ func (s *spool) Behind(prefix string) ([]byte, error) {
 		ctx, cancel := context.WithTimeout(s.req.Context(), budget.QueueTime)
 		defer cancel()
 		var err error
-		if s.leaveWhole, err = s.guard.verifying.Enter(ctx, int64(size)); err != nil {
+		s.leaveWhole, err = s.guard.verifying.Enter(ctx, int64(size))
+		if err != nil {
 			return nil, s.guard.overloaded("Too many large deliveries are being verified, and this one was not run.")
 		}
 	}

@@ -140,7 +140,8 @@ func (x *exchange) readToken() error {
 	values := x.req.Header(TokenHeader)
 	if strings.TrimSpace(first(values)) == "" {
 		var err error
-		if values, err = x.values(&tokenField); err != nil {
+		values, err = x.values(&tokenField)
+		if err != nil {
 			return err
 		}
 	}

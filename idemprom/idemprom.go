@@ -47,7 +47,8 @@ func New(engines ...*idem.Engine) prometheus.Collector {
 	}
 	observer := idem.Observer{Leave: c.leave, StoreCall: c.storeObserver()}
 	for _, engine := range engines {
-		if engine.Observe(observer); engine.Store() != nil {
+		engine.Observe(observer)
+		if engine.Store() != nil {
 			c.counts = append(c.counts, &cached.Value[census.Count]{Load: func() (census.Count, error) { return census.Take(context.Background(), engine) }})
 		}
 	}
@@ -74,7 +75,8 @@ func (c *collector) storeObserver() func(string, time.Duration, bool) {
 		c.failures.WithLabelValues(call) // so that the first failure is an increase
 	}
 	return func(call string, took time.Duration, failed bool) {
-		if times[call].Observe(took.Seconds()); failed {
+		times[call].Observe(took.Seconds())
+		if failed {
 			c.failures.WithLabelValues(call).Inc()
 		}
 	}

@@ -104,10 +104,12 @@ func takeNumbers(path string, least, count uint64) (first uint64, err error) {
 		return 0, err
 	}
 	text := strings.TrimSpace(strings.TrimPrefix(string(content), "\ufeff"))
-	if first, err = strconv.ParseUint(cmp.Or(text, "0"), 10, 64); err != nil || text == "" && missing == nil && least == 0 {
+	first, err = strconv.ParseUint(cmp.Or(text, "0"), 10, 64)
+	if err != nil || text == "" && missing == nil && least == 0 {
 		return 0, errors.New("it must hold one number, above all that have been used, and nothing else")
 	}
-	if first = max(first, least, 1); count > math.MaxUint64-first {
+	first = max(first, least, 1)
+	if count > math.MaxUint64-first {
 		return 0, errUsedUp
 	}
 	// One write within a sector, over all that was there, so that a crash cannot leave a smaller number.

@@ -65,7 +65,8 @@ func emptyResponses(s *suite) {
 func renderedError(s *suite) {
 	s.start(idemhttp.Options{}, Call.NotFound)
 	first := s.post().WantFresh(s, 404)
-	if s.post().WantReplayOf(s, first).WantHeader(s, "X-Should-Retry", "false"); len(first.Body) != 26 {
+	s.post().WantReplayOf(s, first).WantHeader(s, "X-Should-Retry", "false")
+	if len(first.Body) != 26 {
 		s.Errorf("the error was rendered as %q", first.Body)
 	}
 	s.wantRuns(1)
@@ -108,7 +109,8 @@ func panics(s *suite) {
 
 func timeout(s *suite) {
 	s.start(idemhttp.Options{Policy: idem.Policy{Timeout: 300 * time.Millisecond}}, func(c Call) {
-		if <-c.Context().Done(); len(c.Body()) > 0 {
+		<-c.Context().Done()
+		if len(c.Body()) > 0 {
 			c.Send(http.StatusInternalServerError, "cancelled")
 		}
 	})

@@ -27,7 +27,8 @@ func token(s *suite) {
 	for _, options := range []idemhttp.Options{{Scope: s.framework.User}, {}} {
 		options.Strategy = idemhttp.StrategyToken
 		s.start(options, func(c Call) {
-			if c.AddHeader("Set-Cookie", "flash=done"); strings.Contains(string(c.Body()), "bad") {
+			c.AddHeader("Set-Cookie", "flash=done")
+			if strings.Contains(string(c.Body()), "bad") {
 				c.NotFound()
 			} else {
 				created(c)

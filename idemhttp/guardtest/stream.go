@@ -23,7 +23,8 @@ func noise(size int) string {
 func largeResponse(s *suite) {
 	body := noise(300 << 10)
 	s.start(idemhttp.Options{MaxResponseBytes: 100 << 10}, func(c Call) {
-		if c.AddHeader("Location", "/reports/7"); len(c.Body()) == 0 {
+		c.AddHeader("Location", "/reports/7")
+		if len(c.Body()) == 0 {
 			c.Send(http.StatusOK, body)
 			return
 		}

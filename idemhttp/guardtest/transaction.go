@@ -27,7 +27,8 @@ func transaction(s *suite) {
 	testkit.Must(pool.ExecContext(s.Context(), "CREATE TABLE orders (n)"))
 	s.startOn(db.Engine(), idemhttp.Options{}, func(c Call) {
 		_ = db.Transact(c.Context(), func(ctx context.Context, tx *sql.Tx) error { // a careless handler
-			if testkit.Must(tx.ExecContext(ctx, "INSERT INTO orders VALUES (1)")); s.runs.Load() == 1 {
+			testkit.Must(tx.ExecContext(ctx, "INSERT INTO orders VALUES (1)"))
+			if s.runs.Load() == 1 {
 				return deadlock{}
 			}
 			return nil
@@ -40,7 +41,8 @@ func transaction(s *suite) {
 	first := s.post().WantFresh(s, 201)
 	s.post().WantReplayOf(s, first)
 	var orders int
-	if testkit.Check(pool.QueryRowContext(s.Context(), "SELECT count(*) FROM orders").Scan(&orders)); orders != 1 {
+	testkit.Check(pool.QueryRowContext(s.Context(), "SELECT count(*) FROM orders").Scan(&orders))
+	if orders != 1 {
 		s.Errorf("%d orders", orders)
 	}
 }

@@ -11,7 +11,8 @@ func (*heldAnswer) Ack(uint64, bool) error { return nil }
 func (h *heldAnswer) Nack(tag uint64, _, requeue bool) error { return h.Reject(tag, requeue) }
 
 func (h *heldAnswer) Reject(_ uint64, requeue bool) error {
-	if h.failure = idemmq.ErrRejected; requeue {
+	h.failure = idemmq.ErrRejected
+	if requeue {
 		h.failure = idemmq.ErrNacked
 	}
 	return nil

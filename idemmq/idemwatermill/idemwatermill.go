@@ -29,7 +29,8 @@ func New(engine *idem.Engine, options Options) (message.HandlerMiddleware, error
 	return func(handler message.HandlerFunc) message.HandlerFunc {
 		return func(msg *message.Message) (produced []*message.Message, _ error) {
 			outcome := core.Hold(msg.Context(), msg, func(ctx context.Context, msg *message.Message) (_ []byte, err error) {
-				if produced, err = run(ctx, handler, msg); err != nil {
+				produced, err = run(ctx, handler, msg)
+				if err != nil {
 					return nil, err
 				}
 				return encode(produced), nil

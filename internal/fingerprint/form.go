@@ -52,7 +52,8 @@ func (s *scanner) closeForm(start int, kind byte, parsed bool, ignored, wanted [
 	defer s.returnHash(hash)
 	s.sorted = s.sorted[:0]
 	for i, m := range fields {
-		if s.sorted = wire.Append(wire.Append(s.sorted, s.fieldName(m)), s.fieldValue(m)); len(s.sorted) > spillSize || i == len(fields)-1 {
+		s.sorted = wire.Append(wire.Append(s.sorted, s.fieldName(m)), s.fieldValue(m))
+		if len(s.sorted) > spillSize || i == len(fields)-1 {
 			hash.Write(s.sorted)
 			s.sorted = s.sorted[:0]
 		}

@@ -77,7 +77,8 @@ func (s *scanner) peek() byte {
 				return c
 			}
 		}
-		if s.pos = len(s.in); !s.fill() {
+		s.pos = len(s.in)
+		if !s.fill() {
 			return 0
 		}
 	}
@@ -118,7 +119,8 @@ func (s *scanner) array(selected *selector, depth int) bool {
 			return false
 		}
 		s.spill(&v)
-		if more = s.at(',') || s.peek() == ','; more {
+		more = s.at(',') || s.peek() == ','
+		if more {
 			s.pos++
 		}
 	}
@@ -153,7 +155,8 @@ func (s *scanner) object(selected *selector, depth int) bool {
 		key := sortKey(name)
 		var child *selector
 		if selected != nil {
-			if child = selected.children[string(name)]; child == nil && s.skimming && selected.hasTwin(name) {
+			child = selected.children[string(name)]
+			if child == nil && s.skimming && selected.hasTwin(name) {
 				return false
 			}
 		}
@@ -169,7 +172,8 @@ func (s *scanner) object(selected *selector, depth int) bool {
 		} else if s.members = append(s.members, member{key, uint32(at), uint32(len(s.out))}); s.large() && !s.withinLimits() {
 			return false
 		}
-		if more = s.at(',') || !s.at('}') && s.peek() == ','; more {
+		more = s.at(',') || !s.at('}') && s.peek() == ','
+		if more {
 			s.pos++
 		}
 	}

@@ -142,7 +142,8 @@ func unescape(text []byte) (r rune, size int) {
 	case !utf16.IsSurrogate(first):
 		return first, 6
 	}
-	if r = utf16.DecodeRune(first, codeUnit(text[6:])); r == utf8.RuneError {
+	r = utf16.DecodeRune(first, codeUnit(text[6:]))
+	if r == utf8.RuneError {
 		return 0, 0
 	}
 	return r, 12
@@ -206,7 +207,8 @@ func numberSize(text []byte) int {
 		n = skipDigits(text, start)
 	}
 	if n > start && n < len(text) && text[n]|0x20 == 'e' {
-		if start = n + 1; start < len(text) && (text[start] == '+' || text[start] == '-') {
+		start = n + 1
+		if start < len(text) && (text[start] == '+' || text[start] == '-') {
 			start++
 		}
 		n = skipDigits(text, start)

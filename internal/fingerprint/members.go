@@ -56,7 +56,8 @@ func (s *scanner) closeObject(start int, members []member) bool {
 	moved := sortByKey(members)
 	for i := 1; i < len(members); i++ {
 		if members[i-1].key == members[i].key {
-			if moved = true; !s.breakTies(members) {
+			moved = true
+			if !s.breakTies(members) {
 				return false
 			}
 			break
@@ -109,7 +110,8 @@ func (s *scanner) reorderShort(start int, members []member) {
 func (s *scanner) reorderLong(v *span, members []member) {
 	v.hash, s.sorted = s.takeHash(), append(s.sorted[:0], '{')
 	for _, m := range members {
-		if s.sorted = append(s.sorted, s.out[m.start:m.end]...); len(s.sorted) > spillSize {
+		s.sorted = append(s.sorted, s.out[m.start:m.end]...)
+		if len(s.sorted) > spillSize {
 			v.hash.Write(s.sorted)
 			s.sorted = s.sorted[:0]
 		}

@@ -62,7 +62,8 @@ func NewJSONPath(path string) JSONPath {
 func (p JSONPath) Values(body Body) []string {
 	s := newScanner()
 	defer s.release()
-	if s.skimming = true; !s.appendJSON(body, p.root) {
+	s.skimming = true
+	if !s.appendJSON(body, p.root) {
 		return nil
 	}
 	return valuesOf(s.picked, p.path)

@@ -53,7 +53,8 @@ func ParseSource(text string) (Source, error) {
 func ParseSources(texts []string) (sources []Source, err error) {
 	sources = make([]Source, len(texts))
 	for i, text := range texts {
-		if sources[i], err = ParseSource(text); err != nil {
+		sources[i], err = ParseSource(text)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -41,7 +41,8 @@ var errNoRows = errors.New("rows of idem_locks are missing")
 func (l Locks) ReadBuckets(ctx context.Context, buckets []int) (rows []lockqueue.Row, now time.Time, err error) {
 	rows, now, err = l.read(ctx, buckets)
 	if errors.Is(err, errNoRows) || err != nil && l.table.dialect.Judge(err).NoTable {
-		if err = l.create(ctx); err == nil {
+		err = l.create(ctx)
+		if err == nil {
 			rows, now, err = l.read(ctx, buckets)
 		} else if l.table.dialect.Judge(err).Refused {
 			return nil, now, storekit.Unavailable("it has no table of locks", NoDDL(err))

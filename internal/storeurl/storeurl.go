@@ -75,7 +75,8 @@ var (
 // Parse checks a URL without opening anything.
 func Parse(text string) (URL, error) {
 	scheme, rest, found := strings.Cut(text, ":")
-	switch scheme = strings.ToLower(scheme); {
+	scheme = strings.ToLower(scheme)
+	switch {
 	case !found || !schemePattern.MatchString(scheme):
 		return URL{}, errors.New("the store URL has no scheme: " + known)
 	case scheme == "sqlite":
@@ -136,7 +137,8 @@ func sqliteAt(file string) URL {
 
 func parseMemory(rest string) (URL, error) {
 	var options memstore.Options
-	if rest = strings.TrimPrefix(rest, "//"); rest != "" {
+	rest = strings.TrimPrefix(rest, "//")
+	if rest != "" {
 		text, found := strings.CutPrefix(rest, "?max_size=")
 		text, _ = url.QueryUnescape(text) // a bad escape leaves nothing to parse
 		size, err := humanize.ParseBytes(text)

@@ -40,7 +40,8 @@ func (e *Events) Want(t testing.TB, outcomes ...string) (events []idem.Event) {
 	for _, event := range events {
 		got = append(got, event.Outcome)
 	}
-	if slices.Sort(got); !slices.Equal(got, slices.Sorted(slices.Values(outcomes))) {
+	slices.Sort(got)
+	if !slices.Equal(got, slices.Sorted(slices.Values(outcomes))) {
 		t.Fatalf("the outcomes are %q, want %q", got, outcomes)
 	}
 	return events

@@ -23,7 +23,8 @@ func NewRequest(ctx context.Context, method, url, body string, headers ...string
 	r := Must(http.NewRequestWithContext(ctx, method, url, strings.NewReader(body)))
 	for _, line := range headers {
 		name, value, _ := strings.Cut(line, ":")
-		if value = strings.TrimPrefix(value, " "); name == "Host" {
+		value = strings.TrimPrefix(value, " ")
+		if name == "Host" {
 			r.Host = value
 		} else {
 			r.Header.Add(name, value)

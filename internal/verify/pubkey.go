@@ -58,7 +58,8 @@ func parseBlock(block *pem.Block) (key crypto.PublicKey, err error) {
 		key, err = x509.ParsePKCS1PublicKey(block.Bytes)
 	case block.Type == "CERTIFICATE":
 		var certificate *x509.Certificate
-		if certificate, err = x509.ParseCertificate(block.Bytes); err == nil {
+		certificate, err = x509.ParseCertificate(block.Bytes)
+		if err == nil {
 			key = certificate.PublicKey
 		}
 	default:

@@ -36,13 +36,15 @@ func (s *Summer) appendMessage(dst, src []byte, of *shape, depth int) []byte {
 		if number < previous || number == previous && f.isMap {
 			inOrder = false
 		}
-		if previous, at = number, end; f.message == nil && f.floatSize == 0 {
+		previous, at = number, end
+		if f.message == nil && f.floatSize == 0 {
 			continue
 		}
 		dst = s.appendValue(append(dst, src[copied:valueAt]...), src[valueAt:end], number, kind, f, depth)
 		copied = end
 	}
-	if dst = append(dst, src[copied:]...); !inOrder {
+	dst = append(dst, src[copied:]...)
+	if !inOrder {
 		s.sorter.sort(dst[start:], of)
 	}
 	return dst
@@ -67,7 +69,8 @@ func nextField(src []byte, at int) (number protowire.Number, kind protowire.Type
 	if size < 0 {
 		return 0, 0, 0, -1
 	}
-	if end = valueAt + size; kind == protowire.BytesType {
+	end = valueAt + size
+	if kind == protowire.BytesType {
 		_, lengthSize := protowire.ConsumeVarint(src[valueAt:])
 		valueAt += lengthSize
 	}
@@ -127,7 +130,8 @@ func (s *Summer) repack(src []byte, depth int) []byte {
 		return src
 	}
 	packed.Value = s.appendMessage(nil, encoded, shapeOf(contentType.Descriptor()), depth)
-	if encoded, err = encoding.Marshal(&packed); err != nil {
+	encoded, err = encoding.Marshal(&packed)
+	if err != nil {
 		return src
 	}
 	return encoded

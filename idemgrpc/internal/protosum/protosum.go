@@ -31,7 +31,8 @@ type Summer struct {
 
 // Sum returns the fingerprint of a call. It fails if the message cannot be encoded.
 func (s *Summer) Sum(method string, message proto.Message) (sum [sha256.Size]byte, err error) {
-	if s.encoded, err = encoding.MarshalAppend(s.encoded[:0], message); err != nil {
+	s.encoded, err = encoding.MarshalAppend(s.encoded[:0], message)
+	if err != nil {
 		return sum, err
 	}
 	s.canonical = s.appendMessage(wire.Append(s.canonical[:0], method), s.encoded, shapeOf(message.ProtoReflect().Descriptor()), maxDepth)

@@ -106,7 +106,8 @@ func Parse(text string) (p Path, ok bool) {
 // Values returns the values at the path, trimmed, or none if the document does not parse.
 func (p Path) Values(document io.Reader) (values []string) {
 	keep := func(value string) {
-		if value = strings.TrimSpace(value); len(values) < maxValues && !slices.Contains(values, value) {
+		value = strings.TrimSpace(value)
+		if len(values) < maxValues && !slices.Contains(values, value) {
 			values = append(values, value)
 		}
 	}

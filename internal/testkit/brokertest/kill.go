@@ -94,7 +94,8 @@ func killAroundCommits(t *testing.T, b Broker, caller string) {
 		if exit, ok := errors.AsType[*exec.ExitError](err); !ok || exit.Exited() {
 			t.Fatalf("the consumer was not killed: %v\n%s", err, output)
 		}
-		if want += fatalMessage; moment == "before-commit" {
+		want += fatalMessage
+		if moment == "before-commit" {
 			want--
 		}
 		if rows, _ := charges(); rows != want {

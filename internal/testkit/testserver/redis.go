@@ -66,7 +66,8 @@ func RedisCluster() (first *Server, err error) {
 			return nil, err
 		}
 		all = append(all, node)
-		if _, err = node.Command(ctx, "CLUSTER", "ADDSLOTSRANGE", strconv.Itoa(i*slots/nodes), strconv.Itoa((i+1)*slots/nodes-1)); i == 0 {
+		_, err = node.Command(ctx, "CLUSTER", "ADDSLOTSRANGE", strconv.Itoa(i*slots/nodes), strconv.Itoa((i+1)*slots/nodes-1))
+		if i == 0 {
 			firstBus = bus
 		} else if err == nil {
 			_, err = node.Command(ctx, "CLUSTER", "MEET", "127.0.0.1", all[0].Port(), firstBus)

@@ -67,10 +67,12 @@ func FreeAddress() string {
 // prepare makes a directory, which belongs to nobody if the program refuses to run as root.
 func prepare(program string, refusesRoot bool) (s *Server, err error) {
 	s = &Server{Address: FreeAddress()}
-	if s.program, err = find(program); err != nil {
+	s.program, err = find(program)
+	if err != nil {
 		return nil, err
 	}
-	if s.Dir, err = os.MkdirTemp("", "idem-"+program+"-"); err != nil || !refusesRoot || os.Geteuid() != 0 {
+	s.Dir, err = os.MkdirTemp("", "idem-"+program+"-")
+	if err != nil || !refusesRoot || os.Geteuid() != 0 {
 		return s, err
 	}
 	nobody, err := user.Lookup("nobody")

@@ -40,7 +40,8 @@ func (s *Server) zooKeeperServes(ctx context.Context) error {
 	}
 	defer conn.Close()
 	_, err = io.WriteString(conn, "srvr")
-	if err = errors.Join(err, conn.SetReadDeadline(time.Now().Add(time.Second))); err != nil {
+	err = errors.Join(err, conn.SetReadDeadline(time.Now().Add(time.Second)))
+	if err != nil {
 		return err
 	}
 	if status, err := io.ReadAll(conn); !strings.Contains(string(status), "Mode: standalone") {

@@ -152,7 +152,8 @@ func verifyWeChatV3(v *Verifier, d *Delivery) error {
 	if err := d.writeBody(message); err != nil {
 		return err
 	}
-	if message.Write([]byte("\n")); !v.matchesRSA(message.Sum(nil), signature) {
+	message.Write([]byte("\n"))
+	if !v.matchesRSA(message.Sum(nil), signature) {
 		return mismatch
 	}
 	return nil

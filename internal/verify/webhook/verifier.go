@@ -85,7 +85,8 @@ func NewVerifier(sender *Sender, secrets, publicKeys []string, tolerance time.Du
 		return nil, fmt.Errorf("%s signs with a private key: give its public key, and no secret", sender.Name)
 	}
 	for _, text := range secrets {
-		if text = strings.TrimSpace(text); text == "" {
+		text = strings.TrimSpace(text)
+		if text == "" {
 			return nil, errors.New("a webhook secret is empty, so anyone could sign with it")
 		}
 		bytes, err := sender.secret(text)

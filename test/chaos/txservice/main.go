@@ -71,7 +71,8 @@ func work(db *idemsql.DB[*sql.Tx], insert string) http.HandlerFunc {
 				return err
 			})
 		}
-		if time.Sleep(takes); err != nil {
+		time.Sleep(takes)
+		if err != nil {
 			status = http.StatusTooManyRequests
 		}
 		w.WriteHeader(status)
