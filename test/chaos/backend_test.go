@@ -18,7 +18,7 @@ import (
 	"github.com/idem/idem/internal/testkit/testserver"
 )
 
-// backend is a kind of store. Its url and dsn take a server's address, or the path of SQLite's file.
+// backend is a kind of store. The place that url and dsn take is a server's address, or the path of a SQLite file.
 type backend struct {
 	name                   string
 	server                 func() (*testserver.Server, error)
@@ -75,7 +75,7 @@ func mysqlLike(name string, onlyLongRun bool, program string, args ...string) ba
 	}
 }
 
-// runningStore is a server of the test's own, or a file.
+// runningStore is a server that the test has started, or a SQLite file.
 type runningStore struct {
 	backend
 	process *testserver.Server // nil for a file
@@ -93,7 +93,7 @@ func (b backend) start(t *testing.T) runningStore {
 	return runningStore{b, server, server.Address}
 }
 
-// connect goes past every proxy. The caller closes the pool.
+// connect opens the database directly, and not through a proxy. The caller closes the pool.
 func (s runningStore) connect() *sql.DB { return testkit.Must(sql.Open(s.driver, s.dsn(s.place))) }
 
 func (s runningStore) execute(t *testing.T, statement string) {
@@ -102,7 +102,7 @@ func (s runningStore) execute(t *testing.T, statement string) {
 	testkit.Must(pool.ExecContext(t.Context(), statement))
 }
 
-// outage takes the store from all its users.
+// outage returns the fault that makes the store unavailable to all instances at once.
 func (s runningStore) outage() (kind string, inflict func(lasts time.Duration) error) {
 	if s.process == nil {
 		return "store locked", s.holdWriteLock

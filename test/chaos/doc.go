@@ -1,2 +1,3 @@
-// Package chaos tests idem's promises under injected faults, as docs/chaos.md describes.
+// Package chaos tests that idem keeps its promises while its processes, stores and
+// connections fail. The workloads, faults and checks are described in docs/chaos.md.
 package chaos

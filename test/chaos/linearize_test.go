@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// never is when a call returns whose outcome is unknown: it may take effect at any later time, or not at all.
+	// never is the return time of a call whose outcome is unknown. Such a call may take effect at any later time, or not at all.
 	never = time.Duration(math.MaxInt64 / 2)
 	// clockSlack covers a store's rounding of its clock.
 	clockSlack = 5 * time.Millisecond
@@ -30,18 +30,18 @@ type span struct{ sent, returned time.Duration }
 
 func (s span) inDoubt() bool { return s.returned == never }
 
-// timed is a call, with its answer unless it is in doubt.
+// timed is a call with its times. The call includes its answer, unless it is in doubt.
 type timed[Call any] struct {
 	span
 	call Call
 }
 
-// model returns the state after a call, and whether its answer was possible. The first state is the zero one.
+// model returns the state after a call, and whether the call's answer was possible. The first state is the zero value.
 type model[State comparable, Call any] func(State, timed[Call]) (State, bool)
 
 // linearizable asks Porcupine whether the calls have an order, within their spans, that the model allows.
 func linearizable[State comparable, Call any](step model[State, Call], calls []timed[Call]) porcupine.CheckResult {
-	// After the last answer comes an end, past which go the calls in doubt that never took effect.
+	// An end marker follows the last answer. The search can put a call in doubt after that marker, which means that it never took effect.
 	type end struct{}
 	operations := []porcupine.Operation{{Input: end{}, Call: int64(never - 1), Return: int64(never - 1)}}
 	for _, c := range calls {
@@ -57,14 +57,14 @@ func linearizable[State comparable, Call any](step model[State, Call], calls []t
 			}
 			after, possible := step(before, c)
 			if c.inDoubt() {
-				possible = after != before // which keeps the search small
+				possible = after != before // if it changes nothing it can go after the end, and that keeps the search small
 			}
 			return possible, after
 		},
 	}, operations, 2*time.Minute)
 }
 
-// subject is one record or lock. It is dropped while its history is still small enough to search.
+// subject is one record or lock. The clients move on to a new subject while this one's history is still small enough to search.
 type subject[Call any] struct {
 	name   string
 	owners int
@@ -77,7 +77,7 @@ const (
 	doubtsPerSubject = 5
 )
 
-// subjects are the histories of a trial. A few at a time are in use, so that clients collide.
+// subjects are all the records or locks of a trial. Only a few are in use at a time, so that the clients compete for them.
 type subjects[Call any] struct {
 	*trial
 	mu    sync.Mutex
@@ -85,7 +85,7 @@ type subjects[Call any] struct {
 	inUse [3]*subject[Call]
 }
 
-// enter returns a subject, and the number, from 1, of a new owner for it.
+// enter picks a subject, and returns it with the number of a new owner. Owners are numbered from 1.
 func (s *subjects[Call]) enter(random *rand.Rand) (*subject[Call], int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -98,7 +98,7 @@ func (s *subjects[Call]) enter(random *rand.Rand) (*subject[Call], int) {
 	return *slot, (*slot).owners
 }
 
-// turnAway takes back an enter, so that an outage does not use the subject up.
+// turnAway undoes enter for a caller who was refused, so that an outage does not use up the subject's owners.
 func (s *subjects[Call]) turnAway(from *subject[Call]) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -113,14 +113,14 @@ func (s *subjects[Call]) record(on *subject[Call], c timed[Call]) {
 	}
 }
 
-// perform makes a call, which do fills in with its answer, and reports whether it was answered.
+// perform makes a call through do, adds it to the subject's history, and reports whether it was answered. do writes the answer into the call.
 func (s *subjects[Call]) perform(on *subject[Call], call *Call, do func(context.Context) (outcome string, err error)) bool {
 	ctx, cancel := context.WithTimeout(s.Context(), callLimit)
 	defer cancel()
 	sent := now()
 	outcome, err := do(ctx)
 	if _, refused := errors.AsType[*idem.Error](err); refused {
-		outcome = "refused" // which promises that nothing changed, so the model gets no call to explain a change by
+		outcome = "refused" // a refusal promises that nothing changed, so the call stays out of the history
 	} else if err != nil {
 		outcome = "in doubt"
 		s.record(on, timed[Call]{span{sent, never}, *call})
@@ -134,7 +134,7 @@ func (s *subjects[Call]) perform(on *subject[Call], call *Call, do func(context.
 	return err == nil
 }
 
-// revisit makes a last call on each subject. One that was dropped during a crash would otherwise never show what it lost.
+// revisit makes a last call on each subject. If the clients left a subject during a crash, only this call can show that the store lost a write.
 func (s *subjects[Call]) revisit(call func(*subject[Call]) (answered bool)) {
 	for _, on := range s.all {
 		if err := await("an answer about "+on.name, func() bool { return call(on) }); err != nil {
@@ -162,7 +162,7 @@ func wantLinearizable[State comparable, Call any](s *subjects[Call], step model[
 	}
 }
 
-// ownerOf is unique to a subject and an owner's number, which is its first byte. Number 0 is nobody.
+// ownerOf returns an owner that is unique to the subject and the number. Its first byte is the number, and number 0 gives the zero owner.
 func ownerOf(subject string, number int) (owner [16]byte) {
 	if number != 0 {
 		id := idem.Identity{Key: subject}.ID()

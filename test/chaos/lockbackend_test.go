@@ -21,12 +21,13 @@ type lockCall struct {
 	token int64
 }
 
-// lockState is written from the comments of [lock.Backend]. A holder stays in it until it is released or replaced.
+// lockState is the model of one lock. It follows the comments of [lock.Backend].
+// It keeps a holder whose lease has lapsed, until that holder releases the lock or is replaced.
 type lockState struct {
 	holder int
-	until  time.Duration // the holder has it at least this long
-	token  int64         // the largest that was seen
-	clock  time.Duration // a time that must have passed, since a holder was replaced
+	until  time.Duration // the holder has the lock until this time at least
+	token  int64         // the largest token that was granted
+	clock  time.Duration // has certainly passed, because a holder whose lease ended then was replaced
 }
 
 func stepLock(s lockState, c timed[lockCall]) (lockState, bool) {
@@ -52,7 +53,7 @@ func stepLock(s lockState, c timed[lockCall]) (lockState, bool) {
 	return s, true
 }
 
-// Those who were refused go on too, and some holders leave the lock to lapse.
+// lockScripts are the calls that one owner makes. An owner goes on even if it was refused, and one script never releases the lock.
 var lockScripts = [][]string{{"Acquire", "Release"}, {"Acquire", "Renew", "Release"}, {"Acquire", "Acquire", "Release", "Renew"}, {"Acquire", "Renew"}}
 
 func testLockBackend(t *trial) {
@@ -62,7 +63,7 @@ func testLockBackend(t *trial) {
 	}
 	t.drive(instances*callersPerInstance, func(client int, random *rand.Rand) {
 		on, owner := locks.enter(random)
-		lease := pick(random, pick(random, shortLeases...), pick(random, shortLeases...), kept) // the last must outlive every crash
+		lease := pick(random, pick(random, shortLeases...), pick(random, shortLeases...), kept) // a lock with the long lease must survive every crash
 		for _, method := range pick(random, lockScripts...) {
 			do(client%instances, on, lockCall{method: method, owner: owner, lease: lease})
 		}

@@ -15,7 +15,7 @@ import (
 
 const lockerLease = 400 * time.Millisecond
 
-// turn is the start or the end of a holder's time, as the holder saw it.
+// turn is the moment at which a holder got the lock, or at which it stopped holding the lock.
 type turn struct {
 	ends  bool
 	token int64
@@ -36,7 +36,7 @@ func stepTurn(s turnState, c timed[turn]) (turnState, bool) {
 	return s, true
 }
 
-// testLocker has the queue and the watchdog at work, which testLockBackend leaves out.
+// testLocker tests [lock.Locker] with its queue and its renewals. testLockBackend tests only the back end below it.
 func testLocker(t *trial) {
 	var lockers []*lock.Locker
 	for _, backend := range openInstances(t) {

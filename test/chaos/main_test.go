@@ -69,7 +69,7 @@ func TestUnderFaults(t *testing.T) {
 		if b.onlyLongRun && *size == 0 {
 			continue
 		}
-		// All at once, whatever -parallel says: much of a run is spent waiting for a fault to end.
+		// All stores run at once, whatever -parallel says, because a trial spends much of its time waiting for faults to end.
 		stores.Go(func() {
 			t.Run(b.name, func(t *testing.T) {
 				store := b.start(t)
@@ -100,8 +100,8 @@ func (w workload) quota() quota {
 	return quota{max(w.short.operations, long.operations), max(w.short.faults, long.faults)}
 }
 
-// dice returns the same numbers for the same seed and name.
-func dice(name ...string) *rand.Rand {
+// newRandom returns a generator whose numbers depend only on the seed and the name.
+func newRandom(name ...string) *rand.Rand {
 	hash := fnv.New64a()
 	fmt.Fprint(hash, strings.Join(name, "/"))
 	return rand.New(rand.NewPCG(*seed, hash.Sum64()))
@@ -111,10 +111,11 @@ func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN
 
 var epoch = time.Now()
 
-// now is the clock of every history.
+// now returns the time since the tests began. All histories use this clock.
 func now() time.Duration { return time.Since(epoch) }
 
-// await is for any goroutine. Its limit only ends a test that has failed.
+// await polls until the condition holds, and may be called from any goroutine.
+// Its time limit is so long that only a test that is stuck reaches it.
 func await(what string, condition func() bool) error {
 	for limit := now() + 3*time.Minute; !condition(); time.Sleep(5 * time.Millisecond) {
 		if now() > limit {

@@ -11,7 +11,7 @@ import (
 	"github.com/idem/idem"
 )
 
-// at is a call in the given second.
+// at returns a call that is sent at the given second, and answered a millisecond later.
 func at[Call any](second time.Duration, call Call) timed[Call] {
 	return timed[Call]{span{second * time.Second, second*time.Second + time.Millisecond}, call}
 }

@@ -14,7 +14,8 @@ import (
 	"github.com/idem/idem/internal/testkit"
 )
 
-// mutant is idem with one piece of a source file replaced, and the promise that it must be seen to break.
+// mutant is a broken build of idem, in which one piece of a source file is replaced.
+// Its workload must find that the given promise is broken, which shows that the check can fail.
 type mutant struct {
 	name           string
 	file, old, new string

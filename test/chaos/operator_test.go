@@ -25,7 +25,7 @@ type operator struct {
 // startOperator has an operator go through the unknown records again and again, until stop is called.
 func startOperator(c *crowd) (stop func()) {
 	ctx, cancel := context.WithCancel(c.Context())
-	o := operator{c, dice(c.Name(), "operator")}
+	o := operator{c, newRandom(c.Name(), "operator")}
 	var working sync.WaitGroup
 	working.Go(func() {
 		for ctx.Err() == nil {

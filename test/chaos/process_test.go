@@ -41,17 +41,18 @@ func buildPrograms(t *testing.T, flags ...string) programs {
 	return func(source string) (string, error) { return builds[source]() }
 }
 
-// process is a gateway or a service, through all its lives. Clients reach it through its front.
+// process is a gateway or a service, which is restarted whenever it has been killed.
+// Clients reach it through the proxy front, whose address stays the same.
 type process struct {
 	binary string
 	args   []string
 	front  *testserver.Proxy
-	logs   []*testkit.Log // one for each life
+	logs   []*testkit.Log // one for each start
 	cmd    *exec.Cmd
 	exited chan struct{}
 }
 
-// launch starts a process, and offers its faults.
+// launch starts a process, and adds killing it and pausing it to the trial's faults.
 func (t *trial) launch(source string, args ...string) *process {
 	t.Helper()
 	binary, err := t.programs(source)
@@ -82,7 +83,8 @@ func (t *trial) launch(source string, args ...string) *process {
 
 var listening = regexp.MustCompile(`listening.*?http://([0-9.:]+)["\n]`)
 
-// start keeps trying, as a supervisor would: a process exits if it starts while its store is away.
+// start runs the program and waits until it listens. A program exits if its store
+// is down when it starts, so start keeps trying, as a supervisor would.
 func (p *process) start() error {
 	log := p.spawn()
 	err := await(p.binary+" to listen", func() bool {
@@ -104,7 +106,7 @@ func (p *process) start() error {
 
 func (p *process) spawn() *testkit.Log {
 	cmd, log, exited := exec.CommandContext(context.Background(), p.binary, p.args...), new(testkit.Log), make(chan struct{})
-	cmd.Env, cmd.Stderr, cmd.SysProcAttr = []string{}, log, new(syscall.SysProcAttr) // no IDEM_ variable may change it
+	cmd.Env, cmd.Stderr, cmd.SysProcAttr = []string{}, log, new(syscall.SysProcAttr) // no IDEM_ variable may change the settings
 	testserver.EndWithParent(cmd.SysProcAttr)
 	testkit.Check(cmd.Start())
 	go func() {
@@ -134,7 +136,7 @@ func (p *process) kill() error {
 	return err
 }
 
-// log is that of all its lives.
+// log returns what the process has logged, over all its restarts.
 func (p *process) log() string {
 	var all strings.Builder
 	for _, log := range p.logs {

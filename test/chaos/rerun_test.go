@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"time"
 )
 
 func testRerun(t *trial) {
@@ -20,6 +21,8 @@ const laterAttempt = "run with an attempt above 1"
 func runRerun(t *trial) verdict {
 	how := gatewayHabits
 	how.mustFinish = true
+	// Only work that outlasts its lease can be overlapped by an early takeover.
+	how.slowWork = []time.Duration{runTimeout * 5 / 4}
 	c := startGateways(t, how, "--on-failure", "rerun")
 	t.drive(httpClients, c.useNewKey)
 	c.settle(c.stories)

@@ -16,7 +16,7 @@ import (
 
 const (
 	callersPerInstance = 4
-	// kept outlasts any run, so no record and no bar expires.
+	// kept is longer than any run, so that no record and no tombstone expires.
 	kept = 24 * time.Hour
 )
 
@@ -56,7 +56,8 @@ func testStore(t *trial) {
 	t.expect("Claim won", "Claim lost", "Get", "Renew accepted", "Renew rejected", "Finish accepted", "Finish rejected")
 }
 
-// actAsOwner claims, perhaps as a takeover, and goes on whether or not it has won.
+// actAsOwner claims a record, sometimes as a takeover. It then renews and finishes the record even if
+// the claim has lost, because the store must reject those calls.
 func actAsOwner(owner int, random *rand.Rand, do func(storeCall) (_ storeCall, answered bool)) {
 	claim := storeCall{method: "Claim", owner: owner, lease: pick(random, shortLeases...)}
 	if random.IntN(2) == 0 {
@@ -76,7 +77,7 @@ func actAsOwner(owner int, random *rand.Rand, do func(storeCall) (_ storeCall, a
 		case 3, 4, 5:
 			call.bar = random.IntN(2) == 0
 			if do(call); call.bar {
-				do(claim) // a copy that comes after its release
+				do(claim) // a copy of the claim that arrives after its release
 			}
 			return
 		default:

@@ -8,7 +8,7 @@ import (
 	"github.com/idem/idem"
 )
 
-// record is what a call can see of one. Owners are numbers, and 0 is nobody.
+// record is what a call can see of a stored record. Owners are numbered from 1, and 0 means nobody.
 type record struct {
 	state  idem.State
 	owner  int
@@ -24,17 +24,17 @@ type storeCall struct {
 	result         string
 	bar            bool
 
-	saw      record // by Claim and Get
-	accepted bool   // by Renew and Finish
+	saw      record // the answer to Claim and Get
+	accepted bool   // the answer to Renew and Finish
 }
 
-// storeState is written from the comments of [idem.Store], and shares no code with the stores.
+// storeState is the model of one record. It follows the comments of [idem.Store], and shares no code with the stores.
 type storeState struct {
 	record
-	barred uint64 // a bit for each owner
-	// The lease ends between these two.
+	barred uint64 // has a bit for each owner whose late claims the store must refuse
+	// The lease ends at some time between earliest and latest.
 	earliest, latest time.Duration
-	// clock is a time that must have passed, since a lease was taken over.
+	// clock is a time that has certainly passed, because a lease that ended then has been taken over.
 	clock time.Duration
 }
 

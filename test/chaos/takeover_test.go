@@ -14,7 +14,8 @@ import (
 	"github.com/idem/idem/store/pgstore"
 )
 
-// A SQL store writes many rows at once, and then reads which were its own. Here a trigger is the rival who gets in between.
+// A SQL store writes many rows in one statement, and then reads which of the writes were applied.
+// Here a trigger plays a rival that takes each record over between the write and the read.
 func TestWriteThatIsTakenOverAtOnceIsNotReportedAsRejected(t *testing.T) {
 	const keys = 100
 	server := postgres.start(t)
@@ -33,7 +34,7 @@ func TestWriteThatIsTakenOverAtOnceIsNotReportedAsRejected(t *testing.T) {
 		RETURN NULL; END $$`)
 	server.execute(t, `CREATE TRIGGER rival AFTER INSERT OR UPDATE OF state ON idem_records FOR EACH ROW EXECUTE FUNCTION take_over()`)
 
-	// Every other call is rightly rejected, so that a count of rows does not tell.
+	// Every second call must be rejected, so the number of changed rows cannot tell the store which calls succeeded.
 	var calls sync.WaitGroup
 	for key := range keys {
 		calls.Go(func() {

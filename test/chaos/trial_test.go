@@ -22,12 +22,12 @@ const (
 	maxFaultsAtOnce = 3
 )
 
-// Some faults pass within a lease, some outlast it, and some outlast the run timeout and idem's patience with a store.
+// Some faults end within a lease, and some outlast it. The longest also outlasts the run timeout, and idem's retries of a store call.
 var faultLengths = []time.Duration{30 * time.Millisecond, 100 * time.Millisecond, 300 * time.Millisecond, 500 * time.Millisecond, lease * 13 / 10, 3 * time.Second}
 
-// fault begins, lasts and is healed within inflict.
+// fault is one thing that can go wrong. Its function causes the fault, waits for the given time, and repairs it.
 type fault struct {
-	victim  *sync.Mutex // which has one fault at a time
+	victim  *sync.Mutex // keeps a process, link or store from having two faults at once
 	inflict func(lasts time.Duration) error
 }
 
@@ -51,11 +51,12 @@ func newTrial(t *testing.T, store runningStore, programs programs, quota quota) 
 	return tr
 }
 
+// offer adds a fault to those that the trial chooses from.
 func (t *trial) offer(kind string, victim *sync.Mutex, inflict func(time.Duration) error) {
 	t.menu[kind] = append(t.menu[kind], fault{victim, inflict})
 }
 
-// link returns a proxy to the target, and offers its faults.
+// link returns a proxy to the target, and adds the proxy's failures to the trial's faults.
 func (t *trial) link(name, target string) *testserver.Proxy {
 	proxy, victim := testkit.Must(testserver.NewProxy(target)), new(sync.Mutex)
 	t.Cleanup(proxy.Close)
@@ -69,7 +70,7 @@ func (t *trial) link(name, target string) *testserver.Proxy {
 	}
 	t.offer(name+" replies lost", victim, func(lasts time.Duration) error {
 		var requests atomic.Int64
-		proxy.LoseReplies(func([]byte) bool { return requests.Add(1)%7 == 1 }) // far enough apart for a handshake
+		proxy.LoseReplies(func([]byte) bool { return requests.Add(1)%7 == 1 }) // a new connection must get through its handshake in between
 		defer proxy.LoseReplies(nil)
 		time.Sleep(lasts)
 		return await("a request on the "+name+" link", func() bool { return requests.Load() > 0 })
@@ -85,13 +86,13 @@ func (t *trial) placeOf(store runningStore) string {
 	return t.link("store", store.place).Address
 }
 
-// drive has each client repeat its step until the quota is met and every fault is healed.
+// drive has each client call step again and again, until the quota is met and every fault has been repaired.
 func (t *trial) drive(clients int, step func(client int, random *rand.Rand)) {
 	var over atomic.Bool
 	var running sync.WaitGroup
 	for client := range clients {
 		running.Go(func() {
-			for random := dice(t.Name(), strconv.Itoa(client)); !over.Load(); {
+			for random := newRandom(t.Name(), strconv.Itoa(client)); !over.Load(); {
 				step(client, random)
 			}
 		})
@@ -103,10 +104,10 @@ func (t *trial) drive(clients int, step func(client int, random *rand.Rand)) {
 	}
 }
 
-// inflictFaults deals the kinds like cards, so that each comes up. It spaces faults
-// by operations and not by time, so that a slow machine does as much between them.
+// inflictFaults goes through the kinds of fault in shuffled rounds, so that each kind comes up. It waits for a
+// number of operations between two faults, and not for a time, so that a slow machine does as much work between them.
 func (t *trial) inflictFaults() error {
-	random, slots := dice(t.Name()), make(chan struct{}, maxFaultsAtOnce)
+	random, slots := newRandom(t.Name()), make(chan struct{}, maxFaultsAtOnce)
 	faults := max(t.quota.faults, len(t.menu))
 	share := int64(t.quota.operations/(faults+1) + 1)
 	var deck []string
@@ -143,7 +144,7 @@ func (t *trial) awaitOperations(more int64) error {
 	return await("operations to succeed", func() bool { return t.operations.Load() >= want })
 }
 
-// expect fails a history that is too poor to show anything.
+// expect fails the trial if one of these outcomes never occurred, because its checks would then prove too little.
 func (t *trial) expect(outcomes ...string) {
 	t.Helper()
 	for _, outcome := range outcomes {

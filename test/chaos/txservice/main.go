@@ -58,10 +58,10 @@ func serve(ctx context.Context, driver, dsn string) error {
 	return http.Serve(socket, guard.Wrap(work(db, insert)))
 }
 
-// work writes before it answers with the status that it was asked for, so a 429 has a row to roll back.
+// work adds its row, and then answers with the status that the request asks for. So after a 429 there is a row to roll back.
 func work(db *idemsql.DB[*sql.Tx], insert string) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		takes, _ := time.ParseDuration(r.Header.Get("X-Takes")) // the tests write both
+		takes, _ := time.ParseDuration(r.Header.Get("X-Takes")) // the tests always send both headers
 		status, _ := strconv.Atoi(r.Header.Get("X-Status"))
 		answer := rand.Text()
 		body, err := io.ReadAll(r.Body)
