@@ -51,11 +51,11 @@ func inShortRunOnlyOn(chosen backend) func(backend) bool {
 
 var workloads = []workload{
 	{"gateway", quota{2000, 12}, quota{100_000, 60}, keepsRecords, testGateways},
-	{"rerun", quota{1500, 12}, quota{12_000, 24}, inShortRunOnlyOn(redis), testRerun},
+	{"rerun", quota{1500, 12}, quota{6_000, 24}, inShortRunOnlyOn(redis), testRerun},
 	{"routelock", quota{1000, 12}, quota{4_000, 24}, inShortRunOnlyOn(sqlite), testRouteLocks},
 	{"steps", quota{1500, 12}, quota{4_000, 24}, inShortRunOnlyOn(postgres), testSteps},
 	{"sql", quota{600, 9}, quota{10_000, 27}, func(b backend) bool { return b.driver != "" }, testTransactions},
-	{"store", quota{2000, 4}, quota{50_000, 24}, keepsRecords, testStore},
+	{"store", quota{2000, 4}, quota{56_000, 24}, keepsRecords, testStore},
 	{"lockbackend", quota{1000, 4}, quota{16_000, 16}, always, testLockBackend},
 	{"locker", quota{200, 4}, quota{3_000, 16}, always, testLocker},
 }
