@@ -37,6 +37,18 @@ func AfterTransaction(ctx context.Context, f func()) error {
 	return err
 }
 
+// WithoutRecord is for an adapter that lets a write pass without a record, as it does one without a key. On a
+// [Ledger] the handler must get the returned context, and end must be called when the handler has returned.
+// [AfterTransaction] then waits for that call, so a handler that locks and then opens its transaction is as safe
+// without a key as it is with one. On any other engine there is nothing to do: the context is ctx, and end is nil.
+func (e *Engine) WithoutRecord(ctx context.Context) (_ context.Context, end func()) {
+	if e.ledger == nil {
+		return ctx, nil
+	}
+	watch := new(TransactionWatch)
+	return watch.Bind(ctx), watch.End
+}
+
 // callAfter calls f when the transaction of c, and every transaction around it, has ended.
 func callAfter(c *watchedContext, f func()) {
 	if c == nil {

@@ -27,6 +27,11 @@ func Middleware(guard *idemhttp.Guard) echo.MiddlewareFunc {
 			if protected {
 				return nil
 			}
+			ctx, end := adapted.Pass(r.Context())
+			if end != nil {
+				defer end()
+				c.SetRequest(r.WithContext(ctx))
+			}
 			if response, err := echo.UnwrapResponse(w); err == nil && adapter.DropsRelease(r.Context()) {
 				dropRelease := func() { delete(w.Header(), idemhttp.ReleaseHeader) }
 				response.Before(dropRelease)

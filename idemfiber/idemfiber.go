@@ -34,10 +34,14 @@ func Middleware(guard *idemhttp.Guard) fiber.Handler {
 		if call.exchange != nil {
 			return call.protect()
 		}
-		dropsRelease := adapter.DropsRelease(call.ctx)
+		ctx, end := adapted.Pass(call.ctx)
 		call.release()
+		if end != nil {
+			defer end()
+			c.SetContext(ctx)
+		}
 		err := c.Next()
-		if dropsRelease && !isTakenOver(c) {
+		if adapter.DropsRelease(ctx) && !isTakenOver(c) {
 			c.Response().Header.Del(idemhttp.ReleaseHeader)
 		}
 		return err

@@ -33,12 +33,19 @@ func Middleware(guard *idemhttp.Guard) gin.HandlerFunc {
 			if next.inner.Written() {
 				c.Writer.WriteHeaderNow()
 			}
-		} else if adapter.DropsRelease(c.Request.Context()) {
+			return
+		}
+		ctx, end := adapted.Pass(c.Request.Context())
+		if end != nil {
+			defer end()
+			c.Request = c.Request.WithContext(ctx)
+		}
+		if adapter.DropsRelease(ctx) {
 			passing := &passingWriter{next.outer}
 			c.Writer = passing
-			c.Next()
-			passing.dropRelease()
+			defer passing.dropRelease()
 		}
+		c.Next()
 	}
 }
 

@@ -53,6 +53,10 @@ func (g *guard) intercept(ctx context.Context, request any, info *grpc.UnaryServ
 	key, err := g.places.read(incoming[g.places.metadata], message)
 	if err == nil && key == "" {
 		if !g.options.Required || m.idempotent {
+			ctx, end := g.engine.WithoutRecord(ctx)
+			if end != nil {
+				defer end()
+			}
 			return handler(ctx, request)
 		}
 		err = keysyntax.Missing(g.places.metadata + " metadata")

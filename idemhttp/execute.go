@@ -21,6 +21,8 @@ type attempt struct {
 	lockRefusal error
 	// unload gives back the memory of a response that was read from disk to be stored.
 	unload func()
+	// endUnrecorded is set for a request that has no record. See [idem.Engine.WithoutRecord].
+	endUnrecorded func()
 }
 
 // Execute implements [adapter.Exchange].
@@ -70,8 +72,10 @@ func (x *exchange) executeWithoutRecord(handler adapter.Handler) (adapter.Action
 	if idem.Attempt(ctx) == 0 { // a client that hangs up must not free the lock under the work
 		ctx = context.WithoutCancel(ctx)
 	}
+	ctx, x.endUnrecorded = x.guard.engine.WithoutRecord(ctx)
 	var err error
-	if report := x.callHandler(ctx, handler); report.Outcome != idem.WorkContinues {
+	report := x.callHandler(ctx, handler)
+	if report.Outcome != idem.WorkContinues {
 		err = x.settle()
 	}
 	return x.conclude(handler, err)
@@ -158,10 +162,13 @@ func (x *exchange) endAttempt() {
 	if x.unload != nil {
 		x.unload()
 	}
+	if x.endUnrecorded != nil {
+		x.endUnrecorded()
+	}
 	if x.lock != nil {
 		x.lock.end(x.req.Context(), x.report.MayBeRunning())
 	}
-	x.unload, x.lock = nil, nil
+	x.unload, x.endUnrecorded, x.lock = nil, nil, nil
 }
 
 // discardAttempt forgets an attempt whose response is not going to be sent, if there was one.

@@ -157,14 +157,24 @@ func (g *Guard) Wrap(next http.Handler) http.Handler {
 			return
 		}
 		protected := seam{g}.Protect(w, r, chain)
-		switch {
-		case protected:
-		case adapter.DropsRelease(r.Context()):
-			serveWithHeaderHook(w, r, next, func(header http.Header) { delete(header, ReleaseHeader) })
-		default:
-			next.ServeHTTP(w, r)
+		if !protected {
+			g.pass(w, r, next)
 		}
 	})
+}
+
+// pass calls the handler for a write that is not protected.
+func (g *Guard) pass(w http.ResponseWriter, r *http.Request, next http.Handler) {
+	ctx, end := g.engine.WithoutRecord(r.Context())
+	if end != nil {
+		defer end()
+		r = r.WithContext(ctx)
+	}
+	if adapter.DropsRelease(ctx) {
+		serveWithHeaderHook(w, r, next, func(header http.Header) { delete(header, ReleaseHeader) })
+	} else {
+		next.ServeHTTP(w, r)
+	}
 }
 
 // Refuse answers a request in the form of the guard's own refusals, as a handler does that could not get a lock.

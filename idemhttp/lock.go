@@ -83,6 +83,11 @@ type routeLock struct {
 
 // takeLock waits for the request's lock. An error is a refusal.
 func (x *exchange) takeLock(ctx context.Context) (*routeLock, error) {
+	// The lock is held until a transaction further out has committed. If idem cannot see that commit, the handler must not run.
+	if err := idem.AfterTransaction(x.req.Context(), func() {}); err != nil {
+		return nil, &idem.Error{Code: idem.ErrRolledBack, Err: err,
+			Detail: "This request's lock could not be held until its commit, so it was not run. Tell the service's developer."}
+	}
 	held, err := x.guard.locker.Lock(ctx, strings.Clone(x.lockName))
 	if _, refused := errors.AsType[*idem.Error](err); err != nil && !refused {
 		err = idem.RetryLater(idem.ErrLockBusy, "The request's time ran out while it waited for its lock, and it was not run.", err)

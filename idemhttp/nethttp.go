@@ -14,6 +14,10 @@ import (
 // seam is a Guard with the methods that only adapters need. It implements [adapter.Guard].
 type seam struct{ guard *Guard }
 
+func (s seam) Pass(ctx context.Context) (context.Context, func()) {
+	return s.guard.engine.WithoutRecord(ctx)
+}
+
 func (s seam) Open(req adapter.Request) adapter.Exchange {
 	x := s.guard.newExchange()
 	if !x.protects(req) {

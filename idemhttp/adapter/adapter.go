@@ -21,6 +21,9 @@ type Guard interface {
 	// Protect answers a request that the guard protects. It calls next if the handlers are to run, and otherwise
 	// writes a replay or a refusal. For a request that is not protected it does nothing, and reports false.
 	Protect(w http.ResponseWriter, r *http.Request, next Chain) bool
+	// Pass is for a request that is neither safe nor protected. Unless end is nil, the adapter gives the returned
+	// context to the handlers, and calls end when they have returned. See [idem.Engine.WithoutRecord].
+	Pass(ctx context.Context) (_ context.Context, end func())
 	// Open starts an exchange for a request that the guard protects. For any other request it returns nil.
 	Open(req Request) Exchange
 }

@@ -39,6 +39,11 @@ func Middleware(guard *idemhttp.Guard, next Handler) Handler {
 		if protected {
 			return nil
 		}
+		ctx, end := adapted.Pass(r.Context())
+		if end != nil {
+			defer end()
+			r = r.WithContext(ctx)
+		}
 		return next(w, r)
 	}
 }

@@ -81,6 +81,7 @@ func Run(t *testing.T, framework Framework) {
 		"the scope comes from the framework's context":      scope,
 		"a transaction commits with the response":           transaction,
 		"a refusal that invites a retry is not stored":      invitedRetry,
+		"AfterTransaction waits, also without a key":        unlockAfterCommit,
 		"observers are told each outcome, by route":         observed,
 		"token":    token,
 		"digest":   digest,
