@@ -47,7 +47,8 @@ func openDatabase(ctx context.Context, address string) (pool *sql.DB, bind func(
 	pool.SetMaxIdleConns(16)
 	for _, table := range tables {
 		create := strings.ReplaceAll(table, "NAME", name)
-		if _, err = pool.ExecContext(ctx, create); err != nil { // another instance may just have created it
+		_, err = pool.ExecContext(ctx, create)
+		if err != nil { // another instance may just have created it
 			_, err = pool.ExecContext(ctx, create)
 		}
 		if err != nil {

@@ -78,13 +78,15 @@ func serve[In, Out any](s *shop, handle func(context.Context, *sql.Tx, input[In]
 }
 
 func read[In any](w http.ResponseWriter, r *http.Request) (in input[In], err error) {
-	if in.name = cmp.Or(r.PathValue("sku"), r.PathValue("id")); in.name != "" {
+	in.name = cmp.Or(r.PathValue("sku"), r.PathValue("id"))
+	if in.name != "" {
 		if err := name(in.name).check("name in the path"); err != nil {
 			return in, err
 		}
 	}
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, 1<<20))
-	if body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff"))); err == nil && len(body) > 0 {
+	body = bytes.TrimSpace(bytes.TrimPrefix(body, []byte("\ufeff")))
+	if err == nil && len(body) > 0 {
 		err = json.Unmarshal(body, &in.body)
 	}
 	if err != nil {

@@ -49,7 +49,8 @@ var orderStates = idemsql.States{
 
 func newShop(db *idemsql.DB[*sql.Tx], bind func(string) string) (_ http.Handler, err error) {
 	s := &shop{db: db, skus: db.Table("skus"), orders: db.Table("orders"), payments: db.Table("payments"), bind: bind}
-	if s.states, err = s.orders.Machine("state", orderStates); err != nil {
+	s.states, err = s.orders.Machine("state", orderStates)
+	if err != nil {
 		return nil, err
 	}
 	// On this engine, a request's record is in its transaction.

@@ -22,7 +22,7 @@ type order struct {
 	History []string `json:"history"`
 }
 
-// placeOrder needs no key: the order's id is one. An error undoes the insert.
+// placeOrder needs no idempotency key, because the order's id serves as one. An error undoes the insert.
 func (s *shop) placeOrder(ctx context.Context, tx *sql.Tx, in input[newOrder]) (answer[order], error) {
 	wanted, stored := in.body, newOrder{ID: in.body.ID}
 	if err := cmp.Or(wanted.ID.check("order_id"), wanted.SKU.check("sku"), checkQuantity(wanted.Quantity)); err != nil {
@@ -43,7 +43,8 @@ func (s *shop) placeOrder(ctx context.Context, tx *sql.Tx, in input[newOrder]) (
 	var stock int64
 	if err := s.skus.Lock(ctx, tx, 0, idemsql.Row{Key: idemsql.Values{"sku": wanted.SKU}, Into: idemsql.Into{"stock": &stock}}); err != nil {
 		return answer[order]{}, err
-	} else if stock < wanted.Quantity {
+	}
+	if stock < wanted.Quantity {
 		return answer[order]{}, refusal{http.StatusConflict, "sold out"}
 	}
 	placed := order{wanted, orderStates.Initial, []string{orderStates.Initial}}
@@ -58,11 +59,13 @@ type payment struct {
 func (s *shop) pay(ctx context.Context, tx *sql.Tx, in input[payment]) (answer[order], error) {
 	if err := in.body.TransactionID.check("transaction_id"); err != nil {
 		return answer[order]{}, err
-	} else if _, err := s.states.Move(ctx, tx, idemsql.Values{"id": in.name}, "paid", nil); err != nil {
+	}
+	_, err := s.states.Move(ctx, tx, idemsql.Values{"id": in.name}, "paid", nil)
+	if err != nil {
 		return answer[order]{}, err
 	}
 	var paidFor string
-	_, err := s.payments.InsertOrGet(ctx, tx, idemsql.Values{"transaction_id": in.body.TransactionID},
+	_, err = s.payments.InsertOrGet(ctx, tx, idemsql.Values{"transaction_id": in.body.TransactionID},
 		idemsql.Values{"order_id": in.name}, idemsql.Into{"order_id": &paidFor})
 	switch {
 	case errors.Is(err, idemsql.ErrOtherIndex):
@@ -75,7 +78,7 @@ func (s *shop) pay(ctx context.Context, tx *sql.Tx, in input[payment]) (answer[o
 	return s.showOrder(ctx, tx, input[none]{name: in.name})
 }
 
-// cancel returns the stock only with the move itself, and so once.
+// cancel returns the stock only if this call has made the move, so a repeat does not return it again.
 func (s *shop) cancel(ctx context.Context, tx *sql.Tx, in input[none]) (answer[order], error) {
 	applied, err := s.states.Move(ctx, tx, idemsql.Values{"id": in.name}, "cancelled", nil)
 	if err != nil {

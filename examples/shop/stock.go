@@ -23,7 +23,7 @@ func (s *shop) restock(ctx context.Context, tx *sql.Tx, in input[struct{ Quantit
 		return answer[sku]{}, err
 	}
 	key := idemsql.Values{"sku": in.name}
-	// The lock comes first: on MySQL, two who had only read the row would deadlock when they write it.
+	// Lock the row first. On MySQL, two transactions that had both only read it would deadlock when they write it.
 	err := s.skus.Lock(ctx, tx, 0, idemsql.Row{Key: key})
 	if errors.Is(err, idemsql.ErrNotFound) {
 		_, err = s.skus.InsertOrGet(ctx, tx, key, idemsql.Values{"stock": 0, "price": "0", "version": 1}, nil)

@@ -23,7 +23,8 @@ func (s *suite) race(next func() idem.Claim) {
 			if err != nil {
 				s.Errorf("Claim: %v", err)
 			}
-			if owners[i] = record.Owner; record.Owner == claim.Owner {
+			owners[i] = record.Owner
+			if record.Owner == claim.Owner {
 				wins.Add(1)
 			}
 		})
@@ -82,7 +83,8 @@ func listing(s *suite) {
 				}
 				seen[r.ID] = true
 			}
-			if query.After = page.Next; page.Next == "" {
+			query.After = page.Next
+			if page.Next == "" {
 				break
 			}
 		}
