@@ -85,7 +85,10 @@ func TestCurlInTheDocsGetsAReplay(t *testing.T) {
 	testkit.Need(t, "curl")
 	up := newUpstream(t, nil)
 	gateway := serve(t, t.TempDir(), up)
-	calls := slices.DeleteFunc(blocks(t, "sh"), func(script string) bool { return !strings.HasPrefix(script, "curl") })
+	tutorial := read(root, "docs/start.md") // whose calls depend on each other, and have a test of their own
+	calls := slices.DeleteFunc(blocks(t, "sh"), func(script string) bool {
+		return !strings.HasPrefix(script, "curl") || strings.Contains(tutorial, script)
+	})
 	for _, script := range calls {
 		script = strings.ReplaceAll(script, "http://127.0.0.1:8080", gateway.URL)
 		if printed := output(t, command(t.Context(), root, "sh", "-c", script+script)); strings.Count(printed, "Idempotent-Replayed: true") != 1 {
