@@ -29,7 +29,7 @@ func ExampleNewStandard() {
 	ctx := context.Background()
 	dir, err := os.MkdirTemp("", "orders")
 	check(err)
-	defer os.RemoveAll(dir)
+	defer func() { check(os.RemoveAll(dir)) }()
 	pool, err := sql.Open("sqlite3", filepath.Join(dir, "orders.db"))
 	check(err)
 	defer pool.Close()

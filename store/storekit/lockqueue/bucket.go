@@ -1,7 +1,7 @@
 // Package lockqueue implements the rules of a [lock.Backend] in Go, for the stores that cannot run them on the server.
 //
 // To add locks to a store, implement [Table] and call [NewShared]. If the store can also send messages, implement
-// [Messenger], so that waiters are woken and need not poll. A store that runs the rules on its server, as that for
+// [Messenger], so that waiters wake before their next poll. A store that runs the rules on its server, as that for
 // Redis does, needs only a [Notifier]. Check the result with package locktest. The example of package storekit has a Table.
 //
 // Locks are spread over a fixed number of buckets. A bucket lists the holders and waiters of its locks, and keeps
