@@ -18,7 +18,7 @@ func (p *proxy) forwardOnce(w http.ResponseWriter, r *http.Request) {
 	out, target := *r, *r.URL
 	out.URL, out.Close = &target, false
 	wantsTrailers := httpsyntax.HasToken(r.Header["Te"], "trailers")
-	httpsyntax.DropHopByHop(out.Header, p.vouched...)
+	p.guarded.dropHopByHop(out.Header)
 	if wantsTrailers {
 		out.Header["Te"] = []string{"trailers"}
 	}

@@ -182,6 +182,19 @@ func TestClientCannotHideWhoItIsFromTheUpstream(t *testing.T) {
 	r.seen().WantHeader(t, "X-Account", "1").WantHeader(t, "Authorization", "a").WantHeader(t, "Idempotency-Key", "k")
 }
 
+func TestConnectionCannotHideAHeaderThatTheRecordDependsOn(t *testing.T) {
+	const settings = "labels: [header:X-Order]\nroutes: [{match: POST /hook, strategy: webhook, sender: github, verify: upstream}]"
+	r := start(t, settings, created)
+	for _, name := range []string{
+		"X-Tenant-Id", "X-Shopify-Access-Token", "X_tenant_id", "Cookie", "X-Dry-Run", "If-Match",
+		"Content-Type", "Content-Encoding", "Idempotent-Token", "X-Order", "X-Github-Delivery",
+	} {
+		r.send("POST", "/pay", "{}", "Idempotency-Key: "+name, name+": v", "X-Private: 1", "Proxy-Authorization: p",
+			"Connection: x-private, proxy-authorization, "+strings.ToLower(name)).WantFresh(t, 201)
+		r.seen().WantHeader(t, name, "v").WantHeader(t, "X-Private").WantHeader(t, "Proxy-Authorization").WantHeader(t, "Connection")
+	}
+}
+
 func TestMalformedResponseStaysOutOfTheLog(t *testing.T) {
 	bothWays(t, func(t *testing.T, key func() string) {
 		r := start(t, "", answersRaw("HTTP/1.1 200 OK\r\nSet-Cookie: sid=secret\x01\r\n\r\n"))

@@ -31,7 +31,7 @@ import (
 type proxy struct {
 	passing   httputil.ReverseProxy
 	rewriter  rewriter
-	vouched   []string
+	guarded   guardedHeaders
 	buffers   copyBuffers
 	once      *upstream.Client
 	transport *http.Transport
@@ -44,7 +44,7 @@ type proxy struct {
 }
 
 func newProxy(c *config.Config, tlsConfig *tls.Config, log *slog.Logger) *proxy {
-	p := &proxy{log: log, rewriter: newRewriter(c), vouched: vouchedHeaders(c), once: upstream.New(c.Upstream, tlsConfig)}
+	p := &proxy{log: log, rewriter: newRewriter(c), guarded: newGuardedHeaders(c), once: upstream.New(c.Upstream, tlsConfig)}
 	p.stopping, p.endStreams = context.WithCancel(context.Background())
 	// HTTP/1 only: the HTTP/2 client sends some requests again that may have run.
 	var protocols http.Protocols

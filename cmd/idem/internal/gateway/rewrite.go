@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"cmp"
 	"net"
 	"net/http"
 	"net/netip"
@@ -11,7 +10,6 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/cmd/idem/internal/config"
-	"github.com/idem/idem/idemhttp"
 	"github.com/idem/idem/internal/httpsyntax"
 	"github.com/idem/idem/lock"
 )
@@ -101,23 +99,4 @@ func (rw rewriter) trusts(client string) bool {
 	}
 	peer, err := netip.ParseAddr(client)
 	return err == nil && slices.ContainsFunc(rw.TrustedProxies, func(network netip.Prefix) bool { return network.Contains(peer.Unmap()) })
-}
-
-// vouchedHeaders are those that say whose request it is. A client must not be
-// able to show one to the guard, and hide it from the upstream by naming it in Connection.
-func vouchedHeaders(c *config.Config) (names []string) {
-	for _, route := range c.AllRoutes() {
-		guard := &route.Guard
-		names = append(names, http.CanonicalHeaderKey(cmp.Or(guard.KeyHeader, idemhttp.DefaultKeyHeader)))
-		if from, _ := httpsyntax.ParseSource(guard.JWT.From); from.NameIf("header") != "" {
-			names = append(names, from.NameIf("header"))
-		}
-		sources, _ := httpsyntax.ParseSources(slices.Concat(guard.ScopeFrom, guard.Credentials, guard.ID, guard.Lock.From, idemhttp.DefaultCredentials())) // checked by config
-		for _, source := range sources {
-			if name := source.NameIf("header"); name != "" && name != "Proxy-Authorization" {
-				names = append(names, name)
-			}
-		}
-	}
-	return names
 }
