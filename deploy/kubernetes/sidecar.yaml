@@ -30,6 +30,8 @@ spec:
             - {name: IDEM_UPSTREAM, value: "http://127.0.0.1:3000"}
             - {name: IDEM_LISTEN, value: "0.0.0.0:8080"}
             - {name: IDEM_ADMIN_LISTEN, value: "0.0.0.0:8081"}
+            # Bodies on disk may take four times this size, and must fit in the volume "spool" below.
+            - {name: IDEM_MAX_SPOOL_SIZE, value: "1GiB"}
           envFrom:
             - secretRef: {name: idem}
           ports:
