@@ -280,9 +280,13 @@ func TestFirstRequestThatIsNotAcceptedEndsTheCheck(t *testing.T) {
 func TestSilentServerMeetsTheTimeoutOrAnInterrupt(t *testing.T) {
 	done := make(chan struct{})
 	defer close(done)
-	options := payment(serve(t, func(http.ResponseWriter, *http.Request) { <-done }))
-	options.Timeout = time.Millisecond
-	want(t, run(t, options), allUnclear, "the --timeout of 1ms passed")
+	var reached atomic.Bool
+	options := payment(serve(t, func(http.ResponseWriter, *http.Request) { reached.Store(true); <-done }))
+	// A short timeout may pass while the connection is still being made. The report must be the
+	// same then, and the timeout grows until a request has reached the server, however slow the machine is.
+	for options.Timeout = time.Microsecond; !reached.Load(); options.Timeout *= 2 {
+		want(t, run(t, options), allUnclear, fmt.Sprintf("the --timeout of %s passed", options.Timeout))
+	}
 
 	ctx, interrupt := context.WithCancel(t.Context())
 	checker := testkit.Must(check.New(payment(serve(t, func(http.ResponseWriter, *http.Request) { interrupt(); <-done }))))

@@ -46,10 +46,12 @@ type reply struct {
 func (e endpoint) origin() string { return e.url.Scheme + "://" + e.url.Host }
 
 func (e endpoint) exchange(ctx context.Context, r request, when timing) reply {
-	ctx, cancel := context.WithTimeout(ctx, e.timeout)
+	deadline := time.Now().Add(e.timeout)
+	ctx, cancel := context.WithDeadline(ctx, deadline)
 	defer cancel()
 	got, err := e.roundTrip(ctx, r, when)
-	if err != nil && ctx.Err() != nil {
+	// This asks the clock and not ctx, because a dial can fail at the deadline just before ctx has ended.
+	if err != nil && !time.Now().Before(deadline) {
 		err = fmt.Errorf("the --timeout of %s passed", e.timeout)
 	}
 	got.err = err
