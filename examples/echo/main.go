@@ -83,7 +83,7 @@ type order struct {
 	Quantity int    `json:"quantity"`
 }
 
-// createOrder knows nothing of keys: each call makes a new order.
+// createOrder makes a new order on each call. It needs no code for keys, because the guard answers repeats without calling it.
 func createOrder(c *echo.Context) error {
 	var o order
 	body, err := io.ReadAll(http.MaxBytesReader(c.Response(), c.Request().Body, 1<<20))

@@ -81,7 +81,7 @@ type order struct {
 	Quantity int    `json:"quantity"`
 }
 
-// createOrder knows nothing of keys: each call makes a new order.
+// createOrder makes a new order on each call. It needs no code for keys, because the guard answers repeats without calling it.
 func createOrder(c fiber.Ctx) error {
 	var o order
 	switch err := json.Unmarshal(c.Body(), &o); {

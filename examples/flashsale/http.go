@@ -13,22 +13,26 @@ import (
 
 func (s *sale) serveBuy(w http.ResponseWriter, r *http.Request) {
 	var request order
-	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, 1<<16)).Decode(&request); err != nil || strings.TrimSpace(request.RequestID) == "" {
+	err := json.NewDecoder(http.MaxBytesReader(w, r.Body, 1<<16)).Decode(&request)
+	if err != nil || strings.TrimSpace(request.RequestID) == "" {
 		reply(w, http.StatusBadRequest, problem{`the body must be like {"request_id":"r-1"}`})
-	} else if bought, err := s.buy(r.Context(), r.PathValue("sku"), request.RequestID); err != nil {
-		fail(w, err)
-	} else {
-		reply(w, http.StatusCreated, bought)
+		return
 	}
+	bought, err := s.buy(r.Context(), r.PathValue("sku"), request.RequestID)
+	if err != nil {
+		fail(w, err)
+		return
+	}
+	reply(w, http.StatusCreated, bought)
 }
 
 func (s *sale) serveProduct(w http.ResponseWriter, r *http.Request) {
 	var left int
 	if err := s.pool.QueryRowContext(r.Context(), `SELECT stock FROM products WHERE sku = ?`, r.PathValue("sku")).Scan(&left); err != nil {
 		fail(w, err)
-	} else {
-		reply(w, http.StatusOK, map[string]int{"stock": left})
+		return
 	}
+	reply(w, http.StatusOK, map[string]int{"stock": left})
 }
 
 type problem struct {

@@ -1,5 +1,10 @@
-// Command flashsale sells scarce products from any number of instances. A lock for each product makes buyers
-// take turns, a request id makes a retry harmless, and the write refuses a holder that has lost its lock.
+// Command flashsale sells scarce products from any number of instances. It shows three defences:
+//
+//   - A lock for each product lets only one buyer at a time read and change the stock.
+//   - A request id makes a retry harmless.
+//   - A fencing token, which rises with each grant of the lock, makes the database refuse a holder that has lost the lock.
+//
+// To try it:
 //
 //	go run ./examples/flashsale --listen 127.0.0.1:3000 --db sale.db --store redis://127.0.0.1:6379
 //	curl 127.0.0.1:3000/products/tea/buy --json '{"request_id":"r-1"}'
@@ -68,15 +73,18 @@ func run() error {
 	}
 	defer store.Close()
 	s := &sale{}
-	if s.locker, err = lock.New(store, lock.Options{Policy: lock.Policy{Lease: *lease, Wait: 30 * time.Second}}); err != nil {
+	s.locker, err = lock.New(store, lock.Options{Policy: lock.Policy{Lease: *lease, Wait: 30 * time.Second}})
+	if err != nil {
 		return err
 	}
 	path := (&url.URL{Path: *file}).EscapedPath()
-	if s.pool, err = sql.Open("sqlite3", "file:"+path+"?_pragma=busy_timeout(3000)&_pragma=journal_mode(wal)&_pragma=synchronous(full)"); err != nil {
+	s.pool, err = sql.Open("sqlite3", "file:"+path+"?_pragma=busy_timeout(3000)&_pragma=journal_mode(wal)&_pragma=synchronous(full)")
+	if err != nil {
 		return err
 	}
 	defer s.pool.Close()
-	if s.db, err = idemsql.New(ctx, s.pool, idemsql.Options{}); err != nil {
+	s.db, err = idemsql.New(ctx, s.pool, idemsql.Options{})
+	if err != nil {
 		return err
 	}
 	if err := s.open(ctx); err != nil {

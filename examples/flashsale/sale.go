@@ -38,7 +38,8 @@ func (s *sale) open(ctx context.Context) error {
 
 func (s *sale) buy(ctx context.Context, sku, requestID string) (bought order, err error) {
 	var outcome error
-	// The write has decided, so a lock that is lost after it changes nothing.
+	// The database decides whether the sale counts, by the fencing token. So if the lock
+	// was lost meanwhile, the outcome of the write still stands, and lock.ErrLost is ignored.
 	refusal := s.locker.Do(ctx, "product:"+sku, func(ctx context.Context) error {
 		bought, outcome = s.sell(ctx, sku, requestID)
 		return nil
@@ -50,19 +51,21 @@ func (s *sale) buy(ctx context.Context, sku, requestID string) (bought order, er
 }
 
 func (s *sale) sell(ctx context.Context, sku, requestID string) (order, error) {
-	// Raising the fence with the read shuts out every earlier holder from here on.
+	// One statement reads the stock and stores this holder's fencing token in the row.
+	// From then on the database refuses the writes of every earlier holder, whose tokens are lower.
 	token, left, fence := lock.Token(ctx), 0, int64(0)
 	err := s.pool.QueryRowContext(ctx, `UPDATE products SET fence = max(fence, ?) WHERE sku = ? RETURNING stock, fence`, token, sku).Scan(&left, &fence)
 	if err != nil {
 		return order{}, err
-	} else if fence != token {
+	}
+	if fence != token {
 		return order{}, errFenced
 	}
 	log.Printf("checking the buyer under token %d", token)
 	time.Sleep(*checkTime)
 
-	// The context would usually stop a holder that has lost the lock. But a pause can come just after
-	// any such check, so this write goes without one, and relies on the fence alone.
+	// The context is cancelled when the lock is lost, which usually stops the holder. But a process can be paused
+	// just after it has checked the context. To show that the fencing token alone is enough, this write ignores the cancellation.
 	call := idem.Call{Op: "buy", Key: requestID, Input: sku}
 	return idemsql.Do(context.WithoutCancel(ctx), s.db, call, func(ctx context.Context, tx *sql.Tx) (order, error) {
 		if left == 0 {

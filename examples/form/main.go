@@ -33,7 +33,7 @@ func run(listen string, payment time.Duration) error {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
-	store := memstore.New(memstore.Options{}) // as the orders are; a real shop keeps both on disk
+	store := memstore.New(memstore.Options{}) // the orders are in memory too; a real shop keeps both on disk
 	defer store.Close()
 	engine, err := idem.New(store, idem.Options{})
 	if err != nil {
@@ -54,7 +54,7 @@ func run(listen string, payment time.Duration) error {
 		return err
 	}
 	log.Printf("listening on http://%s", socket.Addr())
-	// A token stops repeats, not forgery from another site.
+	// idem's token stops repeats. It does not stop cross-site request forgery, which needs a defence of its own.
 	server := &http.Server{Handler: http.NewCrossOriginProtection().Handler(mux), ReadHeaderTimeout: 10 * time.Second}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(socket) }()

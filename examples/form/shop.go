@@ -46,7 +46,7 @@ func (s *shop) showForm(w http.ResponseWriter, r *http.Request) {
 	render(w, http.StatusOK, page{Token: token.Value, order: order{Quantity: "1"}})
 }
 
-// checkOut knows nothing of repeats: each call that gets this far is a new order.
+// checkOut makes a new order on each call. It needs no code for repeats, because the guard answers those without calling it.
 func (s *shop) checkOut(w http.ResponseWriter, r *http.Request) {
 	o := order{strings.TrimSpace(r.PostFormValue("name")), strings.TrimSpace(r.PostFormValue("quantity"))}
 	if quantity, err := strconv.Atoi(o.Quantity); o.Name == "" || err != nil || quantity < 1 {
@@ -70,7 +70,8 @@ func (s *shop) showOrders(w http.ResponseWriter, _ *http.Request) {
 
 func render(w http.ResponseWriter, status int, p page) {
 	w.Header().Set("Content-Type", "text/html; charset=utf-8")
-	// No shared cache may hand a token to two visitors. With no-store the back button would fetch a new one.
+	// "private" keeps a shared cache from giving one token to two visitors. "no-store" would be wrong here:
+	// the back button would then fetch the form again, with a new token that allows a second order.
 	w.Header().Set("Cache-Control", "private, no-cache")
 	w.WriteHeader(status)
 	if err := pageTemplate.Execute(w, p); err != nil {

@@ -15,7 +15,7 @@ import (
 	_ "github.com/ncruces/go-sqlite3/driver"
 )
 
-// NAME stands for text that is compared exactly, which MySQL's is not by default.
+// NAME is replaced with a type of text that is compared exactly. MySQL's usual text types ignore letter case.
 var tables = []string{
 	`CREATE TABLE IF NOT EXISTS skus (sku NAME PRIMARY KEY, stock BIGINT NOT NULL, price VARCHAR(40) NOT NULL, version BIGINT NOT NULL)`,
 	`CREATE TABLE IF NOT EXISTS orders (id NAME PRIMARY KEY, sku NAME NOT NULL, quantity BIGINT NOT NULL, state VARCHAR(20) NOT NULL)`,
@@ -24,7 +24,8 @@ var tables = []string{
 
 var placeholder = regexp.MustCompile(`\$\d`)
 
-// openDatabase also returns how to fit SQL whose placeholders are $1, $2 and so on, in order.
+// openDatabase connects and creates the tables. It also returns bind, which rewrites the
+// placeholders $1, $2 and so on for this database. A query must use them in that order.
 func openDatabase(ctx context.Context, address string) (pool *sql.DB, bind func(string) string, err error) {
 	bind, name := func(query string) string { return placeholder.ReplaceAllString(query, "?") }, "TEXT"
 	switch scheme, rest, _ := strings.Cut(address, ":"); scheme {
@@ -61,7 +62,7 @@ func openDatabase(ctx context.Context, address string) (pool *sql.DB, bind func(
 func openMySQL(address string) (*sql.DB, error) {
 	u, err := url.Parse(address)
 	if err != nil {
-		return nil, errors.New("--db is not a URL like mysql://USER:PASSWORD@HOST/DATABASE") // err would show the password
+		return nil, errors.New("--db is not a URL like mysql://USER:PASSWORD@HOST/DATABASE") // err itself would show the password
 	}
 	config := mysql.NewConfig()
 	config.Net, config.Addr, config.DBName = "tcp", net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "3306")), strings.TrimPrefix(u.Path, "/")

@@ -18,7 +18,7 @@ import (
 	"github.com/idem/idem/idemsql"
 )
 
-// input is the sku or the id in the path, and the body.
+// input is what a handler gets of a request: the sku or the order's id from the path, and the decoded body.
 type input[B any] struct {
 	name string
 	body B
@@ -57,7 +57,8 @@ func (n name) check(what string) error {
 	return nil
 }
 
-// serve runs a request in one transaction, which behind the guard is the guard's.
+// serve runs handle in one transaction. Behind the guard, Transact joins the
+// guard's transaction, so that the handler's writes commit together with the request's record.
 func serve[In, Out any](s *shop, handle func(context.Context, *sql.Tx, input[In]) (answer[Out], error)) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var out answer[Out]
@@ -98,13 +99,17 @@ func read[In any](w http.ResponseWriter, r *http.Request) (in input[In], err err
 func refusalOf(err error) refusal {
 	if refused, ok := errors.AsType[refusal](err); ok {
 		return refused
-	} else if stale, ok := errors.AsType[*idemsql.VersionError](err); ok {
+	}
+	if stale, ok := errors.AsType[*idemsql.VersionError](err); ok {
 		return refusal{http.StatusConflict, stale.Error()}
-	} else if illegal, ok := errors.AsType[*idemsql.IllegalError](err); ok {
+	}
+	if illegal, ok := errors.AsType[*idemsql.IllegalError](err); ok {
 		return refusal{http.StatusConflict, "the order is " + illegal.From}
-	} else if errors.Is(err, idemsql.ErrNotFound) || errors.Is(err, sql.ErrNoRows) {
+	}
+	if errors.Is(err, idemsql.ErrNotFound) || errors.Is(err, sql.ErrNoRows) {
 		return refusal{http.StatusNotFound, "there is no such sku or order"}
-	} else if !idemsql.IsConflict(err) && !errors.Is(err, idem.ErrLockBusy) {
+	}
+	if !idemsql.IsConflict(err) && !errors.Is(err, idem.ErrLockBusy) {
 		log.Printf("a request failed: %q", err)
 	}
 	return refusal{http.StatusServiceUnavailable, "the database is busy or down: send the same request again"}

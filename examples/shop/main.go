@@ -1,5 +1,6 @@
-// Command shop shows package idemsql: a record in the transaction, and each of the classic guards.
-// It can be killed at any moment, and no request that is retried takes effect twice.
+// Command shop shows package idemsql: a request's record that commits with its writes, and the guards on
+// a table, which are a unique insert, a version check, a row lock and a state machine.
+// The shop can be killed at any moment, and no request that is retried takes effect twice.
 //
 //	go run ./examples/shop --listen 127.0.0.1:3000 --db sqlite:shop.db
 //	curl 127.0.0.1:3000/skus/tea/restock -H 'Idempotency-Key: 1' --json '{"quantity":5}'
@@ -38,7 +39,7 @@ type shop struct {
 	db                     *idemsql.DB[*sql.Tx]
 	skus, orders, payments idemsql.Table[*sql.Tx]
 	states                 *idemsql.Machine[*sql.Tx]
-	// bind fits the shop's own SQL to the database.
+	// bind rewrites the placeholders of the shop's own SQL for the database in use.
 	bind func(query string) string
 }
 
@@ -53,7 +54,7 @@ func newShop(db *idemsql.DB[*sql.Tx], bind func(string) string) (_ http.Handler,
 	if err != nil {
 		return nil, err
 	}
-	// On this engine, a request's record is in its transaction.
+	// On db's engine, the guard writes each request's record in the same transaction as the handler's work.
 	guard, err := idemhttp.New(db.Engine(), idemhttp.Options{Required: true})
 	if err != nil {
 		return nil, err
@@ -80,7 +81,7 @@ func run(listen, url string) error {
 	defer pool.Close()
 	var options idemsql.Options
 	if !strings.HasPrefix(url, "sqlite:") {
-		// At MySQL's default level, a plain SELECT can miss the row that a guard has just waited for.
+		// At MySQL's default isolation level, a plain SELECT can miss the row that a guard has just waited for.
 		options.Isolation = sql.LevelReadCommitted
 	}
 	db, err := idemsql.New(ctx, pool, options)

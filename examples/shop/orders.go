@@ -55,7 +55,8 @@ type payment struct {
 	TransactionID name `json:"transaction_id"`
 }
 
-// pay lets a transaction pay one order, and an order be paid by one transaction.
+// pay marks an order as paid. Two unique indexes make sure that a payment provider's
+// transaction pays only one order, and that an order is paid by only one transaction.
 func (s *shop) pay(ctx context.Context, tx *sql.Tx, in input[payment]) (answer[order], error) {
 	if err := in.body.TransactionID.check("transaction_id"); err != nil {
 		return answer[order]{}, err

@@ -17,7 +17,8 @@ type sku struct {
 	Version int64       `json:"version"`
 }
 
-// restock is not safe to repeat by itself. The guard in front commits its response with its writes.
+// restock adds to the stock, so by itself it is not safe to repeat. The guard in front of it
+// commits the response together with the writes, and answers a repeat with that response.
 func (s *shop) restock(ctx context.Context, tx *sql.Tx, in input[struct{ Quantity int64 }]) (answer[sku], error) {
 	if err := checkQuantity(in.body.Quantity); err != nil {
 		return answer[sku]{}, err
@@ -53,7 +54,7 @@ type newPrice struct {
 	Version *int64
 }
 
-// setPrice applies only to the version that its caller has seen.
+// setPrice changes the price only if the row still has the version that the caller has seen.
 func (s *shop) setPrice(ctx context.Context, tx *sql.Tx, in input[newPrice]) (answer[sku], error) {
 	price := in.body.Price.String()
 	if price == "" || len(price) > 40 || strings.HasPrefix(price, "-") || in.body.Version == nil {

@@ -14,23 +14,26 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// User is who opens a SQLite store by a relative path. Such a path names another file in each working
-// directory, and a new, empty file would let every key run again. So a note remembers which file each user has.
+// User describes a gateway or a command that opens a SQLite store by a relative path.
+//
+// Such a path names a different file in each working directory, and a new, empty file would let every key run again.
+// So each user keeps a note: a small file that holds the absolute path of the store that it opened last.
 type User struct {
 	// Notes is the directory of the notes.
 	Notes string
-	// Name is the same for all who need the same records, such as the gateways of one API.
+	// Name is the same for all users that need the same records, such as the gateways of one API.
 	Name string
-	// Instance tells those apart, for the case that they have a file each.
+	// Instance tells users with the same Name apart, because each of them may have a file of its own.
 	Instance string
 	// Beside is the directory of the settings file that names the store, if one does.
 	Beside string
-	// OnlyLocks says that the file holds nothing but locks, so that its loss costs nothing.
+	// OnlyLocks says that the file holds only locks. If such a file is gone, a new one can safely take its place.
 	OnlyLocks bool
 }
 
-// Locate returns the store with the file that the user has had so far, whatever the working directory.
-// Where that is in doubt it returns an error. It writes nothing, and opening the store writes the note.
+// Locate returns the URL of the SQLite file that the user has used before, whatever the working directory is now.
+// It returns an error if it cannot tell which file is right. A URL without a relative path is returned as it is.
+// Locate writes nothing: the note is written when the store is opened.
 func (u URL) Locate(user User) (URL, error) {
 	if u.relative == "" {
 		return u, nil
@@ -48,6 +51,7 @@ func (u URL) Locate(user User) (URL, error) {
 	return located, nil
 }
 
+// search finds the file that a relative path stands for.
 type search struct {
 	User
 	relative string
@@ -63,6 +67,7 @@ func (s *search) notes() (own, shared string) {
 	return path(s.Name, s.relative, s.Instance), path(s.Name, s.relative)
 }
 
+// choose returns the file to open. docs/storage.md lists the cases.
 func (s *search) choose() (string, error) {
 	ownNote, sharedNote := s.notes()
 	last := readNote(ownNote)
@@ -92,11 +97,14 @@ func (s *search) choose() (string, error) {
 	return s.here, nil
 }
 
-// open opens the file and writes the notes. It holds a lock, since two first starts in two directories would each create a file.
+// open opens the file and writes the notes. It locks the notes meanwhile, because
+// otherwise two gateways that start for the first time in two directories would each create a file.
 func (s *search) open(ctx context.Context, log *slog.Logger, file string) (Store, error) {
 	unlock, err := s.lockNotes(ctx)
 	switch {
-	case err != nil && exists(file): // a start in another directory cannot keep notes either, and so creates no file
+	case err != nil && exists(file):
+		// No note can be written. Opening is still safe: a start in another directory
+		// cannot write notes either, and so refuses to create a second file.
 		return sqliteAt(file).Open(ctx, log)
 	case err != nil:
 		return nil, s.errNoNote(file, err)
@@ -120,6 +128,7 @@ func (s *search) open(ctx context.Context, log *slog.Logger, file string) (Store
 	return store, nil
 }
 
+// confirm chooses the file again, now that the notes are locked, and fails if the choice has changed.
 func (s *search) confirm(file string) error {
 	chosen, err := s.choose()
 	if err == nil && chosen != file {
@@ -153,7 +162,8 @@ func (s *search) note(file string) error {
 	return errors.Join(writeNote(own, file), writeNote(shared, file))
 }
 
-// readNote returns "" for a note that is absent. A note that cannot be read cannot be written either.
+// readNote returns the path in a note, or "" if the note is absent or cannot be read.
+// A read error is not reported here, because writing that note will fail too and report it.
 func readNote(note string) (file string) {
 	if !filepath.IsAbs(note) { // there is no directory for notes
 		return ""
@@ -162,7 +172,7 @@ func readNote(note string) (file string) {
 	return string(text)
 }
 
-// writeNote replaces the note whole, and syncs it, since the note must last as long as the records do.
+// writeNote replaces the note atomically. It syncs the note, because the note must last as long as the records do.
 func writeNote(note, file string) error {
 	if readNote(note) == file {
 		return nil
@@ -179,7 +189,7 @@ func writeNote(note, file string) error {
 	return os.Rename(draft.Name(), note)
 }
 
-// exists counts a file that may not be looked at, so that opening it gives the cause.
+// exists reports whether a file exists. A file that cannot be examined counts as existing, so that opening it reports the cause.
 func exists(file string) bool {
 	_, err := os.Stat(file)
 	return !errors.Is(err, fs.ErrNotExist)
@@ -191,11 +201,12 @@ func isSameFile(a, b string) bool {
 	return errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
 
-// realPath follows the links to a file's directory, since a link such as "current" names another directory after each release.
+// realPath resolves the symbolic links in a file's directory. A note must not hold
+// a link such as "current", which points to another directory after each release.
 func realPath(file string) string {
 	dir, err := filepath.EvalSymlinks(filepath.Dir(file))
 	if err != nil {
-		return file // which then cannot be opened
+		return file // opening the file will report the error
 	}
 	return filepath.Join(dir, filepath.Base(file))
 }

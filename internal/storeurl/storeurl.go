@@ -27,25 +27,25 @@ import (
 	"github.com/idem/idem/store/storekit"
 )
 
-// Store is a store that its opener must close.
+// Store is an open store for records and locks. Whoever opened it must close it.
 type Store interface {
 	idem.Store
 	Locks
 }
 
-// Locks is a back end that its opener must close.
+// Locks is an open back end for locks. Whoever opened it must close it.
 type Locks interface {
 	lock.Backend
 	io.Closer
 }
 
-// URL is a checked store URL.
+// URL is a store URL that [Parse] has checked.
 type URL struct {
-	// Name is safe to log.
+	// Name describes the store without its password, so it is safe to log.
 	Name string
-	// Volatile says that the records end with the process.
+	// Volatile says that the records are lost when the process ends.
 	Volatile bool
-	// Open is nil for a store that keeps only locks.
+	// Open opens the store. It is nil for a store that keeps only locks, as ZooKeeper does.
 	Open func(context.Context, *slog.Logger) (Store, error)
 	// Schema is the SQL that creates the store's tables, if it has any.
 	Schema string
@@ -57,7 +57,7 @@ type URL struct {
 	openLocks      func(context.Context) (Locks, error)
 }
 
-// OpenLocks opens the store for its locks.
+// OpenLocks opens the store as a back end for locks.
 func (u URL) OpenLocks(ctx context.Context, log *slog.Logger) (Locks, error) {
 	if u.Open == nil {
 		return u.openLocks(ctx)
@@ -140,7 +140,7 @@ func parseMemory(rest string) (URL, error) {
 	rest = strings.TrimPrefix(rest, "//")
 	if rest != "" {
 		text, found := strings.CutPrefix(rest, "?max_size=")
-		text, _ = url.QueryUnescape(text) // a bad escape leaves nothing to parse
+		text, _ = url.QueryUnescape(text) // a bad escape gives "", which is refused below
 		size, err := humanize.ParseBytes(text)
 		if !found || err != nil || size == 0 || size > math.MaxInt64 {
 			return URL{}, errors.New("the memory store takes one option: write memory: or memory:?max_size=2GiB")

@@ -73,7 +73,8 @@ func (a *adminClient) onStore(c *config.Config, stderr io.Writer, use func(*admi
 		return fmt.Errorf("%s has no records that another process can read: name a gateway with --admin", c.Store.Name)
 	}
 	if file, isFile := strings.CutPrefix(c.Store.Name, "sqlite:"); isFile {
-		if _, err := os.Stat(file); err != nil { // opening would create an empty store, in which everything looks settled
+		// Opening a file that does not exist would create an empty store, in which everything looks settled.
+		if _, err := os.Stat(file); err != nil {
 			return err
 		}
 	}
@@ -84,7 +85,7 @@ func (a *adminClient) onStore(c *config.Config, stderr io.Writer, use func(*admi
 	}
 	engine, _ := idem.New(c.Encrypted(store), idem.Options{Namespace: c.Engine.Namespace, Logger: log}) // the options are valid
 	a.base, a.token = &url.URL{Scheme: "http", Host: "localhost", Path: "/"}, rand.Text()
-	api, _ := idemadmin.New(engine, idemadmin.Options{Token: a.token}) // the engine has a store
+	api, _ := idemadmin.New(engine, idemadmin.Options{Token: a.token}) // this fails only for an engine without a store
 	a.send = func(r *http.Request) (*http.Response, error) {
 		recorder := httptest.NewRecorder()
 		r.RemoteAddr = engine.Instance()

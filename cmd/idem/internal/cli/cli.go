@@ -1,4 +1,4 @@
-// Package cli is the idem command.
+// Package cli implements the idem command and its subcommands.
 package cli
 
 import (
@@ -16,7 +16,7 @@ import (
 	"github.com/idem/idem/cmd/idem/internal/config"
 )
 
-// Process is what a command has of its surroundings.
+// Process holds the arguments, the environment and the standard streams of a command. Tests pass their own.
 type Process struct {
 	Args           []string // without the program's name
 	Environment    []string
@@ -33,7 +33,7 @@ func Main() int {
 	return Run(ctx, Process{Args: os.Args[1:], Environment: os.Environ(), Stdin: os.Stdin, Stdout: os.Stdout, Stderr: os.Stderr})
 }
 
-// Run returns 0 for success, 1 for a failure and 2 for wrong usage.
+// Run runs the command and returns its exit status: 0 for success, 1 for a failure and 2 for wrong usage.
 func Run(ctx context.Context, process Process) int {
 	root := &cobra.Command{
 		Use:   "idem",
@@ -48,7 +48,7 @@ func Run(ctx context.Context, process Process) int {
 	root.AddCommand(demoCommand(), serveCommand(process), configCommand(process), keysCommand(process), checkCommand(process), lockCommand(process), migrateCommand(process), keygenCommand(process), versionCommand(), guardianCommand())
 	root.Version = version()
 	root.SetVersionTemplate("idem {{.Version}}\n")
-	root.SetArgs(append([]string{}, process.Args...)) // nil would mean os.Args
+	root.SetArgs(append([]string{}, process.Args...)) // never nil, for which cobra would use os.Args
 	root.SetOut(process.Stdout)
 	root.SetErr(process.Stderr)
 	root.InitDefaultCompletionCmd()
@@ -80,13 +80,13 @@ func needsSubcommand(command *cobra.Command, _ []string) error {
 	return fmt.Errorf("%s needs a subcommand, such as %s", command.Name(), command.Commands()[0].Name())
 }
 
-// failure is an error of a command that was called correctly. All others,
-// cobra's own among them, are wrong usage.
+// failure marks the error of a command that was called correctly, and gives exit status 1.
+// Any other error, including cobra's own, counts as wrong usage and gives exit status 2.
 type failure struct{ error }
 
 func (f failure) Unwrap() error { return f.error }
 
-// exitStatus ends a command with a status of its own, and with a message if it has a cause.
+// exitStatus is an error that ends the command with a given exit status. Its cause, if any, is printed.
 type exitStatus struct {
 	status int
 	cause  error
@@ -94,6 +94,7 @@ type exitStatus struct {
 
 func (e exitStatus) Error() string { return "exit status " + strconv.Itoa(e.status) }
 
+// failing adapts run for cobra. It marks each error of run as a failure, except a bad flag or variable, which is wrong usage.
 func failing(run func(*cobra.Command) error) func(*cobra.Command, []string) error {
 	return func(command *cobra.Command, _ []string) error {
 		err := run(command)

@@ -71,13 +71,13 @@ func describe(out io.Writer, c *config.Config) error {
 		if guard.TrustsScope() {
 			scope += " (trusted)"
 		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", match, spellStrategy(route), scope,
-			spell(cmp.Or(policy.Retention, defaults.Retention)), cmp.Or(policy.OnFailure, defaults.OnFailure))
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\n", match, formatStrategy(route), scope,
+			formatDuration(cmp.Or(policy.Retention, defaults.Retention)), cmp.Or(policy.OnFailure, defaults.OnFailure))
 	}
 	return table.Flush()
 }
 
-func spellStrategy(route *config.Route) string {
+func formatStrategy(route *config.Route) string {
 	guard := &route.Guard
 	words := slices.Concat([]string{string(cmp.Or(guard.Strategy, idemhttp.StrategyKey)), string(guard.Webhook.Sender)}, guard.ID)
 	switch {
@@ -93,7 +93,7 @@ func spellStrategy(route *config.Route) string {
 	return strings.Join(slices.DeleteFunc(words, func(word string) bool { return word == "" }), " ")
 }
 
-func spell(duration time.Duration) string {
+func formatDuration(duration time.Duration) string {
 	const day = 24 * time.Hour
 	switch {
 	case duration == idem.Forever:

@@ -27,7 +27,8 @@ func demoCommand() *cobra.Command {
 	command.PreRunE = func(*cobra.Command, []string) error {
 		if !*ui && command.Flags().Changed("admin-listen") {
 			return errors.New("--admin-listen goes with --ui")
-		} else if !httpsyntax.IsLoopback(*address) {
+		}
+		if !httpsyntax.IsLoopback(*address) {
 			return fmt.Errorf("--admin-listen: %q is not a loopback address, such as 127.0.0.1:8081", *address)
 		}
 		return nil

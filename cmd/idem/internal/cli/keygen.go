@@ -44,7 +44,7 @@ func keygenCommand(process Process) *cobra.Command {
 	flags.Uint64VarP(&given.count, "count", "n", 1, "the `number` of keys")
 	flags.Uint64Var(&given.sequence.Start, "start", 0, "a sequence's first `number`")
 	flags.StringVar(&given.sequence.StateFile, "state", "", "the `file` in which a sequence keeps its place")
-	_ = command.RegisterFlagCompletionFunc("kind", cobra.FixedCompletions(keyKinds, cobra.ShellCompDirectiveNoFileComp)) // the flag is there
+	_ = command.RegisterFlagCompletionFunc("kind", cobra.FixedCompletions(keyKinds, cobra.ShellCompDirectiveNoFileComp)) // the flag exists
 	command.RunE = func(command *cobra.Command, args []string) error {
 		given.kind = strings.ToLower(given.kind)
 		if err := given.check(args); err != nil {
@@ -54,7 +54,8 @@ func keygenCommand(process Process) *cobra.Command {
 		out := bufio.NewWriter(process.Stdout)
 		for n := uint64(0); n < given.count && err == nil; n++ {
 			var key string
-			if key, err = next(); err == nil {
+			key, err = next()
+			if err == nil {
 				_, err = fmt.Fprintln(out, key)
 			}
 			err = errors.Join(err, command.Context().Err())

@@ -44,7 +44,8 @@ func migrateCommand(process Process) *cobra.Command {
 		}
 		locker, _ := lock.New(store, lock.Options{Logger: slog.New(slog.DiscardHandler)}) // the options are valid
 		if url.Schema != "" {
-			if err := locker.Ready(command.Context()); err != nil { // which creates the table of locks
+			// Ready creates the table of locks, which opening the store does not.
+			if err := locker.Ready(command.Context()); err != nil {
 				return errors.Join(err, store.Close())
 			}
 		}

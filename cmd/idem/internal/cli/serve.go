@@ -36,7 +36,8 @@ func serveCommand(process Process) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		_, _ = memlimit.Set() // from the container's, where there is one
+		// This sets Go's memory limit from the container's. Without one, the process runs with no limit.
+		_, _ = memlimit.Set()
 		g, err := gateway.Start(command.Context(), c, newLogger(c, process.Stderr))
 		if err != nil {
 			return err

@@ -9,8 +9,8 @@ import (
 	"github.com/idem/idem/cmd/idem/internal/config"
 )
 
-// settingFlag collects a flag's text. Package config gives it meaning, as it
-// does for the variable and the file.
+// settingFlag collects the text of a flag without parsing it. Package config
+// parses it later, in the same way as the setting's variable and its field in the file.
 type settingFlag struct {
 	config.Setting
 	given map[string][]string
@@ -27,8 +27,8 @@ func (f settingFlag) Set(text string) error {
 	return nil
 }
 
-// addSettings gives a command the gateway's flags, or only those named, and
-// returns what they and the environment say.
+// addSettings adds the flags of the gateway's settings to a command: those named in only, or else all.
+// It returns the input for package config, which is filled in when the flags are parsed.
 func addSettings(command *cobra.Command, process Process, only ...string) *config.Input {
 	input := &config.Input{Flags: map[string][]string{}, Environment: process.Environment}
 	flags := command.Flags()
@@ -43,7 +43,7 @@ func addSettings(command *cobra.Command, process Process, only ...string) *confi
 			flag.NoOptDefVal = "true"
 		}
 		if choices := strings.Split(setting.Type, "|"); len(choices) > 1 {
-			// This fails only for a flag that is unknown or has its function.
+			// This fails only for a flag that is unknown or already has a completion function.
 			_ = command.RegisterFlagCompletionFunc(flag.Name, cobra.FixedCompletions(choices, cobra.ShellCompDirectiveNoFileComp))
 		}
 	}

@@ -22,7 +22,7 @@ func versionCommand() *cobra.Command {
 	}
 }
 
-// release is set by the linker, for the archives.
+// release is the version of a release archive, which the linker sets. It is empty in other builds.
 var release string
 
 func version() string {

@@ -17,7 +17,7 @@ import (
 	"github.com/idem/idem/store/cryptstore"
 )
 
-// Config is everything that a gateway needs, checked.
+// Config holds all the settings of a gateway. [Load] returns one that has been checked.
 type Config struct {
 	Upstream       *url.URL
 	UpstreamCA     string
@@ -25,14 +25,14 @@ type Config struct {
 	Store          storeurl.URL
 	EncryptionKeys []string
 	TracesURL      string
-	LockStore      storeurl.URL // zero for the store
+	LockStore      storeurl.URL // zero if the locks are kept in Store
 
 	Listen                       string
 	TLSCert, TLSKey, TLSClientCA string
 	TrustedProxies               []netip.Prefix
 	CORSOrigins                  []string
 
-	AdminListen string // empty when off
+	AdminListen string // empty if the admin listener is off
 	AdminToken  string
 
 	LogLevel        slog.Level
@@ -43,11 +43,11 @@ type Config struct {
 	Defaults Route
 	Routes   []Route
 
-	// Warnings are for the log.
+	// Warnings describe settings that are valid but risky or ignored. The command shows them to the user.
 	Warnings []string
 	// origins says where each setting that was given came from.
 	origins map[string]origin
-	// variables is the environment, and fileDir the directory of the settings file.
+	// variables holds the environment, and fileDir is the directory of the settings file.
 	variables map[string]string
 	fileDir   string
 }
@@ -59,7 +59,8 @@ type Route struct {
 	RecoverURL string
 }
 
-// complete fills in what follows from other settings, and checks them against each other.
+// complete checks the settings against each other, and fills in the defaults that depend on other settings.
+// An error that belongs to no single setting is reported at whole.
 func (c *Config) complete(whole origin) error {
 	_, named := c.origins["store"]
 	switch {
@@ -96,23 +97,25 @@ func (c *Config) complete(whole origin) error {
 	}
 	if from, given := c.origins["lock_store"]; given && !c.HasLocks() {
 		return from.errorf("this has no effect, since no route has a lock")
-	} else if c.LockStore.Volatile && !c.Store.Volatile {
+	}
+	if c.LockStore.Volatile && !c.Store.Volatile {
 		c.Warnings = append(c.Warnings, "locks in memory hold within this process alone, and not across instances")
 	}
 	if _, given := c.origins["preserve_host"]; !given {
-		// A sidecar wants the public name. A service elsewhere answers only to its own.
+		// A plain HTTP upstream is usually the application next to the gateway, which wants the public host name.
+		// An HTTPS upstream is usually a service elsewhere, which answers only to its own name.
 		c.PreserveHost = c.Upstream.Scheme == "http"
 	}
 	return c.completeRoutes(whole)
 }
 
-// callsHTTPS reports whether the gateway speaks TLS to the application, for requests or to recover one.
+// callsHTTPS reports whether the upstream or any recover_url is an https:// URL.
 func (c *Config) callsHTTPS() bool {
 	return c.Upstream.Scheme == "https" ||
 		slices.ContainsFunc(c.AllRoutes(), func(route *Route) bool { return strings.HasPrefix(strings.ToLower(route.RecoverURL), "https:") })
 }
 
-// AllRoutes returns the defaults and then the routes.
+// AllRoutes returns the default route first, and then the routes of the file.
 func (c *Config) AllRoutes() []*Route {
 	routes := []*Route{&c.Defaults}
 	for i := range c.Routes {
@@ -121,12 +124,12 @@ func (c *Config) AllRoutes() []*Route {
 	return routes
 }
 
-// Encrypted returns the store behind the encryption keys, if there are any.
+// Encrypted wraps the store so that it encrypts its records. Without encryption keys it returns the store as it is.
 func (c *Config) Encrypted(store idem.Store) idem.Store {
 	if len(c.EncryptionKeys) == 0 {
 		return store
 	}
-	encrypted, _ := cryptstore.New(store, c.EncryptionKeys...) // checked when they were set
+	encrypted, _ := cryptstore.New(store, c.EncryptionKeys...) // the keys were checked when they were set
 	return encrypted
 }
 

@@ -4,13 +4,13 @@ import (
 	"fmt"
 )
 
-// origin is a place that a user can go and change.
+// origin says where a setting was given: a flag, a variable, or a line of the file.
 type origin struct {
 	place  string
 	inFile bool
 }
 
-// Error is a setting that cannot be used.
+// Error says why a setting cannot be used, and where the setting was given.
 type Error struct {
 	origin
 	err error

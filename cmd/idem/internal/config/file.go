@@ -32,6 +32,7 @@ func (f *yamlFile) load(c *Config, path string, variables map[string]string) err
 	return err
 }
 
+// apply sets one field of the file on a route. For a field at the top level, that route is c.Defaults.
 func (f *yamlFile) apply(c *Config, route *Route, from field) error {
 	if from.name == "outcome" {
 		if route == &c.Defaults {
@@ -72,7 +73,8 @@ func (f *yamlFile) applyOutcome(route *Route, outcome field) error {
 		if known := []string{"from", "release", "unknown"}; !slices.Contains(known, part.name) {
 			return part.errorf("an outcome has only from, release and unknown%s", suggest(part.name, known))
 		}
-		if parts[part.name], err = f.texts(part, part.name != "from"); err != nil {
+		parts[part.name], err = f.texts(part, part.name != "from")
+		if err != nil {
 			return err
 		}
 	}
@@ -97,7 +99,7 @@ func (f *yamlFile) loadRoutes(c *Config) error {
 		if err != nil {
 			return err
 		}
-		if register(mux, route.Match) != nil {
+		if err := register(mux, route.Match); err != nil {
 			return match.wrap(conflict(route.Match, c.Routes))
 		}
 		c.Routes = append(c.Routes, route)
@@ -113,7 +115,8 @@ func (f *yamlFile) loadRoute(c *Config, node ast.Node) (route Route, match origi
 	route = c.Defaults
 	given := map[string]origin{}
 	for _, from := range fields {
-		if given[from.name] = from.origin; from.name == "match" {
+		given[from.name] = from.origin
+		if from.name == "match" {
 			route.Match, err = f.pattern(from)
 		} else {
 			err = f.apply(c, &route, from)
@@ -128,7 +131,8 @@ func (f *yamlFile) loadRoute(c *Config, node ast.Node) (route Route, match origi
 	return route, given["match"], c.completeRoute(&route, given)
 }
 
-// ServeMux takes these for plain text, or "POST/a" and "POST api/a" for hosts, so the route would silently match nothing.
+// foreignSyntax finds patterns that ServeMux accepts but would silently never match. ServeMux takes the wildcards of
+// other routers, such as /:id, /<id> and *, for plain text. It takes the start of "POST/a" or "POST api/a" for a host.
 var foreignSyntax = regexp.MustCompile(`/[:<]|[*?]|^\S+ \S*\s|(^| )[^ ./]+/`)
 
 var methods = strings.Fields("GET HEAD POST PUT PATCH DELETE OPTIONS TRACE CONNECT QUERY COPY MOVE MKCOL LOCK UNLOCK PROPFIND PROPPATCH")
@@ -155,6 +159,7 @@ func (f *yamlFile) pattern(from field) (string, error) {
 	return pattern, nil
 }
 
+// register adds a pattern to mux. ServeMux panics over a bad or conflicting pattern, and register returns that as an error.
 func register(mux *http.ServeMux, pattern string) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -165,10 +170,13 @@ func register(mux *http.ServeMux, pattern string) (err error) {
 	return nil
 }
 
+// conflict returns an error that names the earlier route with which a pattern conflicts.
 func conflict(pattern string, earlier []Route) error {
 	rival := ""
 	for _, route := range earlier {
-		if mux := http.NewServeMux(); register(mux, route.Match) == nil && register(mux, pattern) != nil {
+		mux := http.NewServeMux()
+		_ = register(mux, route.Match) // it was accepted before
+		if err := register(mux, pattern); err != nil {
 			rival = route.Match
 		}
 	}

@@ -13,19 +13,19 @@ import (
 	"github.com/idem/idem/lock"
 )
 
-// Input is what settings are read from.
+// Input holds the flags, the environment and the file that the settings are read from.
 type Input struct {
 	// Flags holds the values of the flags that were given, by flag name.
 	Flags map[string][]string
-	// Environment is as os.Environ returns it.
+	// Environment holds NAME=value pairs, as os.Environ returns them.
 	Environment []string
-	// File is the YAML file; if empty, IDEM_CONFIG names it.
+	// File is the path of the YAML file. If it is empty, the variable IDEM_CONFIG may name the file.
 	File string
-	// LockName is the lock that LoadLocks finds the store for.
+	// LockName is the name of the lock whose store LoadLocks finds.
 	LockName string
 }
 
-// Load reads and checks the settings. It opens no file but the YAML one and those of public keys.
+// Load reads and checks the settings. It opens only the YAML file and the files of public keys.
 func Load(input Input) (*Config, error) {
 	c, whole, err := read(input)
 	if err == nil {
@@ -37,7 +37,8 @@ func Load(input Input) (*Config, error) {
 	return c, nil
 }
 
-// LoadPartial returns the settings for a command that needs only some, each checked by itself.
+// LoadPartial reads the settings for a command that needs only some of them. It checks
+// each setting by itself, and does not require that they describe a whole gateway.
 func LoadPartial(input Input) (*Config, error) {
 	c, _, err := read(input)
 	if err != nil {
@@ -51,7 +52,8 @@ func LoadStore(input Input) (storeurl.URL, error) {
 	c, whole, err := read(input)
 	if err != nil {
 		return storeurl.URL{}, err
-	} else if c.Store.Name == "" {
+	}
+	if c.Store.Name == "" {
 		return c.Store, whole.wrap(errNoStore)
 	}
 	err = cmp.Or(c.checkKeepsRecords(), c.LocateStores())
@@ -67,7 +69,8 @@ func (c *Config) checkKeepsRecords() error {
 	return nil
 }
 
-// LoadLocks returns where and how a command takes a lock. It does not wait unless the settings say so.
+// LoadLocks returns the store and the options with which a command takes a lock.
+// With those options the command does not wait for a busy lock, unless the setting "wait" is given.
 func LoadLocks(input Input) (storeurl.URL, lock.Options, error) {
 	c, whole, err := read(input)
 	if err != nil {
@@ -79,14 +82,16 @@ func LoadLocks(input Input) (storeurl.URL, lock.Options, error) {
 	} else if c.Store.Name == "" {
 		err = whole.wrap(errNoStore)
 	}
-	if err == nil { // which changes nothing if the store is a gateway's, and located already
+	if err == nil {
+		// If the store is a gateway's, LocateStores has already found its file, and this changes nothing.
 		c.Store, err = c.Store.Locate(storeurl.User{Notes: c.notesDir(), Name: "lock " + c.Engine.Namespace, Instance: input.LockName, OnlyLocks: true})
 	}
 	policy := c.Defaults.Guard.Policy
 	return c.Store, lock.Options{Namespace: c.Engine.Namespace, Policy: lock.Policy{Wait: cmp.Or(policy.Wait, idem.NoWait), Lease: policy.Lease}}, err
 }
 
-// read also returns the origin for a fault that no one setting has.
+// read applies the file, the variables and the flags, and checks each setting by itself. It also
+// returns the origin to report for an error that belongs to no single setting: the file, if there is one.
 func read(input Input) (_ *Config, whole origin, err error) {
 	variables := map[string]string{}
 	for _, pair := range input.Environment {
@@ -96,13 +101,15 @@ func read(input Input) (_ *Config, whole origin, err error) {
 	c := &Config{Listen: "127.0.0.1:8080", AdminListen: "127.0.0.1:8081", origins: map[string]origin{}, variables: variables}
 	var file yamlFile
 	if path := cmp.Or(input.File, variables[fileVariable]); path != "" {
-		whole, err = origin{place: path, inFile: true}, file.load(c, path, variables)
-		c.fileDir, _ = filepath.Abs(filepath.Dir(path)) // without a working directory, no relative store is accepted
+		whole = origin{place: path, inFile: true}
+		err = file.load(c, path, variables)
+		// Abs fails only without a working directory. A relative store is then refused, so fileDir is not needed.
+		c.fileDir, _ = filepath.Abs(filepath.Dir(path))
 	}
 	if err == nil {
 		err = c.applyOverrides(variables, input.Flags)
 	}
-	if err == nil { // routes come last, since they inherit from all three
+	if err == nil { // the routes come last, since they inherit from the file, the variables and the flags
 		err = file.loadRoutes(c)
 	}
 	return c, whole, err
@@ -110,6 +117,7 @@ func read(input Input) (_ *Config, whole origin, err error) {
 
 const fileVariable = "IDEM_CONFIG"
 
+// applyOverrides applies each flag that was given, or else the variable of the same setting.
 func (c *Config) applyOverrides(variables map[string]string, flags map[string][]string) error {
 	known := []string{fileVariable}
 	for _, s := range settings {
@@ -128,7 +136,7 @@ func (c *Config) applyOverrides(variables map[string]string, flags map[string][]
 			return err
 		}
 	}
-	// Not an error: Kubernetes sets IDEM_PORT and the like for a service named idem.
+	// An unknown variable is only a warning, because Kubernetes sets IDEM_PORT and the like for a service named idem.
 	for name := range variables {
 		if strings.HasPrefix(name, "IDEM_") && !slices.Contains(known, name) {
 			c.Warnings = append(c.Warnings, "the variable "+name+" is not a setting, and is ignored"+suggest(name, known))
@@ -138,9 +146,11 @@ func (c *Config) applyOverrides(variables map[string]string, flags map[string][]
 	return nil
 }
 
+// apply parses one setting, and stores it in the route or, for a setting of the whole gateway, in c.
 func (c *Config) apply(s Setting, route *Route, texts []string, from origin) error {
 	for i := range texts {
-		if texts[i] = strings.TrimSpace(texts[i]); texts[i] == "" {
+		texts[i] = strings.TrimSpace(texts[i])
+		if texts[i] == "" {
 			return from.errorf("the value is empty: give one, or leave the setting out")
 		}
 	}
@@ -153,7 +163,8 @@ func (c *Config) apply(s Setting, route *Route, texts []string, from origin) err
 	if err := s.route(route, texts); err != nil {
 		return from.wrap(err)
 	}
-	// Checked after each setting, so that the error names the one at fault. How they go together has to wait.
+	// The route is validated after each setting, so that an error names the setting at fault. A mismatch
+	// between two settings is ignored here, because a later setting may still resolve it.
 	err := route.Guard.Validate()
 	if _, early := errors.AsType[httpsyntax.Mismatch](err); early {
 		return nil

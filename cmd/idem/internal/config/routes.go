@@ -17,8 +17,8 @@ var errTrustWithoutScope = errors.New("there is no scope to trust: name its sour
 
 func (r *Route) strategy() idemhttp.Strategy { return cmp.Or(r.Guard.Strategy, idemhttp.StrategyKey) }
 
-// completeRoute checks a route of the file, once it has shed the defaults that are not for it.
-// given says where each of its own settings stands.
+// completeRoute removes the inherited defaults that do not suit a route of the file, and then checks the route.
+// given has the origin of each setting that the route sets itself.
 func (c *Config) completeRoute(route *Route, given map[string]origin) error {
 	has := func(name string) bool { return given[name] != origin{} }
 	guard, strategy := &route.Guard, route.strategy()
@@ -36,15 +36,17 @@ func (c *Config) completeRoute(route *Route, given map[string]origin) error {
 	case has("store_cookies") && !guard.StoreCookies && strategy == idemhttp.StrategyToken:
 		return given["store_cookies"].errorf("a token's replay always has its cookies, since a browser sees only the answer to its last click")
 	case has("scope") && !has("scope_trusted") && len(c.Defaults.Guard.ScopeFrom) > 0:
-		guard.ScopeTrusted = false // trust in the default scope says nothing about another
+		guard.ScopeTrusted = false // the route has its own scope, which must not inherit the trust in the default one
 	}
-	shedKeys(guard, has)
-	keepIf(has("lock") || strategy != idemhttp.StrategyOff || c.Defaults.strategy() == strategy, &guard.Lock)
+	dropInheritedKeys(guard, has)
+	clearUnless(has("lock") || strategy != idemhttp.StrategyOff || c.Defaults.strategy() == strategy, &guard.Lock)
 	if strategy == idemhttp.StrategyWebhook {
 		if c.Defaults.strategy() != strategy {
-			shedForWebhook(guard, has)
+			dropAPIDefaults(guard, has)
 		}
-		if inherited := guard.Policy.Retention; !has("retention") {
+		if !has("retention") {
+			// An inherited retention must not be shorter than the sender's own, which applies when none is set.
+			inherited := guard.Policy.Retention
 			guard.Policy.Retention = 0
 			guard.Policy.Retention = max(inherited, guard.EffectivePolicy().Retention)
 		}
@@ -59,7 +61,7 @@ func (c *Config) completeRoute(route *Route, given map[string]origin) error {
 	return given["match"].wrap(route.finish())
 }
 
-// inheritedRisk describes a default that undoes the caution of the route's strategy.
+// inheritedRisk describes an inherited setting that is less safe than the default of the route's strategy, or returns "".
 func inheritedRisk(route *Route, has func(name string) bool) string {
 	switch guard, strategy := &route.Guard, route.strategy(); {
 	case strategy == idemhttp.StrategyDigest && !has("on_duplicate") && guard.ReplayDuplicates:
@@ -74,42 +76,45 @@ func inheritedRisk(route *Route, has func(name string) bool) string {
 	return ""
 }
 
-// shedKeys lets a route that names any key trust no other.
-func shedKeys(guard *idemhttp.Options, has func(name string) bool) {
+// dropInheritedKeys makes a route that names its own keys for webhooks, or for JWTs, trust only those.
+// For example, a route with a public_key does not also accept the secret from the top level.
+func dropInheritedKeys(guard *idemhttp.Options, has func(name string) bool) {
 	if hook := &guard.Webhook; has("secret") || has("public_key") || has("verify") && hook.VerifyUpstream {
-		keepIf(has("secret"), &hook.Secrets)
-		keepIf(has("public_key"), &hook.PublicKeys)
-		keepIf(has("verify"), &hook.VerifyUpstream)
+		clearUnless(has("secret"), &hook.Secrets)
+		clearUnless(has("public_key"), &hook.PublicKeys)
+		clearUnless(has("verify"), &hook.VerifyUpstream)
 	}
 	if jwt := &guard.JWT; has("jwks_url") || has("jwt_public_key") || has("jwt_secret") {
-		keepIf(has("jwks_url"), &jwt.KeySetURL)
-		keepIf(has("jwt_public_key"), &jwt.PublicKeys)
-		keepIf(has("jwt_secret"), &jwt.Secrets)
+		clearUnless(has("jwks_url"), &jwt.KeySetURL)
+		clearUnless(has("jwt_public_key"), &jwt.PublicKeys)
+		clearUnless(has("jwt_secret"), &jwt.Secrets)
 	}
 }
 
-func keepIf[V any](keep bool, value *V) {
+// clearUnless sets a value to zero unless keep is true.
+func clearUnless[V any](keep bool, value *V) {
 	if !keep {
 		*value = *new(V)
 	}
 }
 
-// shedForWebhook drops what was meant for the callers of an API.
-func shedForWebhook(guard *idemhttp.Options, has func(name string) bool) {
+// dropAPIDefaults removes from a webhook's route the inherited settings that were meant for the callers of an API.
+func dropAPIDefaults(guard *idemhttp.Options, has func(name string) bool) {
 	if !has("scope") {
 		guard.ScopeFrom = httpsyntax.DestinationScope(guard.ScopeFrom)
 	}
-	keepIf(has("id") || !has("sender"), &guard.ID)
-	keepIf(has("on_duplicate"), &guard.RejectDuplicates)
+	clearUnless(has("id") || !has("sender"), &guard.ID)
+	clearUnless(has("on_duplicate"), &guard.RejectDuplicates)
 }
 
-// finish drops what the strategy has no use for, and checks the rest.
+// finish removes the settings that the route's strategy does not use, and validates the rest.
 func (r *Route) finish() error {
 	r.dropUnused()
 	guard := &r.Guard
 	guard.ScopeTrusted = guard.ScopeTrusted && len(guard.ScopeFrom) > 0
 	if strategy := r.strategy(); strategy != idemhttp.StrategyWebhook {
-		if guard.Webhook = (idemhttp.Webhook{}); strategy != idemhttp.StrategyResource {
+		guard.Webhook = idemhttp.Webhook{}
+		if strategy != idemhttp.StrategyResource {
 			guard.ID = nil
 		}
 	}
@@ -119,7 +124,8 @@ func (r *Route) finish() error {
 	return r.checkWildcards()
 }
 
-// checkWildcards finds a scope, an id or a lock's name that could never be read, which would refuse every request.
+// checkWildcards refuses a scope, an id or a lock that reads path:NAME where the pattern has no {NAME}.
+// Such a source never has a value, so the route would refuse every request.
 func (r *Route) checkWildcards() error {
 	for _, use := range []struct {
 		role    string
@@ -139,7 +145,8 @@ func (r *Route) hasWildcard(name string) bool {
 	return strings.Contains(r.Match, "{"+name+"}") || strings.Contains(r.Match, "{"+name+"...}")
 }
 
-// completeRoutes checks the defaults, which the routes have inherited by now.
+// completeRoutes checks the top-level route settings, and sets the default shutdown timeout.
+// It runs after the routes of the file have inherited those settings.
 func (c *Config) completeRoutes(whole origin) error {
 	routes, longest := c.AllRoutes(), time.Duration(0)
 	for _, s := range settings {

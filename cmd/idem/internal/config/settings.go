@@ -15,29 +15,31 @@ import (
 	"github.com/idem/idem/store/cryptstore"
 )
 
-// Setting is one thing to configure. Its flag, variable and field all come from here.
+// Setting describes one setting. Its flag, its environment variable and its field in the file are all derived from this.
 type Setting struct {
-	Name  string // in the file
-	Type  string // as the help shows it
+	Name  string // the name of the field in the file
+	Type  string // the kind of value, as the help shows it
 	Usage string
 	// Secret settings have no flag, since other users can see a command line.
 	Secret bool
 
+	// flag is the flag's name, if that differs from Name.
 	flag string
-	// only lists the strategies that use it, where setting it for another would mislead.
+	// only lists the strategies that use the setting. It is an error under any other. Nil sets no such limit.
 	only []idemhttp.Strategy
-	// One of these two is set. Only a list can have other than one text.
+	// Exactly one of these two functions is set, and it parses and stores the value.
+	// It gets exactly one text, unless the setting is a list.
 	gateway func(*Config, []string) error
 	route   func(*Route, []string) error
 }
 
-// The types that change how a value is written.
+// These types change how a value is written: a bool flag needs no value, and a list takes several.
 const (
 	BoolType = "bool"
 	listType = "list"
 )
 
-// Settings returns every setting but routes and outcome, which only the file can hold.
+// Settings returns every setting except "routes" and "outcome", which can be set only in the file.
 func Settings() []Setting { return settings }
 
 // Flag returns the flag's name, without dashes in front.
@@ -51,7 +53,7 @@ func (s Setting) Variable() string {
 // IsList reports whether the setting takes several values.
 func (s Setting) IsList() bool { return s.Type == listType }
 
-// one stores a single value in a field.
+// one returns a function that parses a single value and stores it in a field.
 func one[T, V any](parse func(string) (V, error), field func(*T) *V) func(*T, []string) error {
 	return func(target *T, texts []string) (err error) {
 		*field(target), err = parse(texts[0])
@@ -59,12 +61,13 @@ func one[T, V any](parse func(string) (V, error), field func(*T) *V) func(*T, []
 	}
 }
 
-// many stores a list in a field.
+// many returns a function that parses each item of a list and stores the list in a field.
 func many[T, V any](parse func(string) (V, error), field func(*T) *[]V) func(*T, []string) error {
 	return func(target *T, texts []string) (err error) {
 		values := make([]V, len(texts))
 		for i, text := range texts {
-			if values[i], err = parse(text); err != nil {
+			values[i], err = parse(text)
+			if err != nil {
 				return err
 			}
 		}
@@ -85,7 +88,7 @@ var settings = []Setting{
 	{Name: "lock_store", Type: "url", Usage: "where locks are kept: as for store, or zk:// (default the store)",
 		gateway: one(storeurl.Parse, func(c *Config) *storeurl.URL { return &c.LockStore })},
 	{Name: "encryption_keys", Type: listType, Secret: true, gateway: func(c *Config, texts []string) error {
-		c.EncryptionKeys = strings.Split(strings.Join(texts, ","), ",") // base64 has no comma
+		c.EncryptionKeys = strings.Split(strings.Join(texts, ","), ",") // a key is base64, so it holds no comma
 		_, err := cryptstore.New(nil, c.EncryptionKeys...)
 		return err
 	}},

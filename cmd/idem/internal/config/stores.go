@@ -13,8 +13,9 @@ import (
 
 const defaultStore = "sqlite:idem.db"
 
-// LocateStores gives a gateway the SQLite files that it has had so far, where the settings
-// name them by a relative path or not at all. Without an upstream there is no gateway, and it does nothing.
+// LocateStores finds the SQLite files that this gateway has used before, so that a start from another directory
+// keeps its records. That matters for the default store and for a relative path. A gateway is
+// recognised by its upstream, so LocateStores does nothing if no upstream is set.
 func (c *Config) LocateStores() error {
 	if c.Upstream == nil {
 		return nil
@@ -36,7 +37,8 @@ func (c *Config) LocateStores() error {
 	return nil
 }
 
-// api names whose records a gateway keeps. Spellings of one upstream give one name.
+// api returns a name for the API whose records the gateway keeps. Different spellings
+// of one upstream, such as localhost:3000 and 127.0.0.1:3000, give the same name.
 func (c *Config) api() string {
 	u := c.Upstream
 	port := cmp.Or(u.Port(), map[string]string{"http": "80", "https": "443"}[u.Scheme])
@@ -47,8 +49,9 @@ func (c *Config) api() string {
 	return "gateway " + address + strings.TrimSuffix(u.EscapedPath(), "/") + " " + c.Engine.Namespace
 }
 
-// notesDir follows the XDG Base Directory Specification. A service that systemd starts as
-// root has no HOME, and must find the notes of a start by hand. It returns "" if there is no home.
+// notesDir returns the directory of the notes that say where each SQLite file is, or "" if there is no home directory.
+// It follows the XDG Base Directory Specification. Without HOME it uses the account's home directory: a service
+// that systemd starts as root has no HOME, and must still find the notes of an earlier start from a shell.
 func (c *Config) notesDir() string {
 	if state := c.variables["XDG_STATE_HOME"]; filepath.IsAbs(state) {
 		return filepath.Join(state, "idem", "stores")

@@ -10,7 +10,7 @@ import (
 	"github.com/idem/idem/internal/httpsyntax"
 )
 
-// OwnPrefix starts the paths that the gateway answers itself.
+// OwnPrefix is the prefix of the paths that the gateway answers itself.
 const OwnPrefix = "/_idem/"
 
 // checkMatchIsUsed refuses a route whose requests never reach a guard.
@@ -25,7 +25,7 @@ func checkMatchIsUsed(route *Route, given map[string]origin) error {
 	}
 	const remedy = "requests always pass through: name a method that writes, such as POST, or remove the route"
 	for _, name := range slices.Sorted(maps.Keys(given)) {
-		if name != "match" && name != "strategy" && route.asksFor(name) {
+		if name != "match" && name != "strategy" && route.turnsOn(name) {
 			return given[name].errorf("this has no effect, since %s %s", method, remedy)
 		}
 	}
@@ -35,22 +35,24 @@ func checkMatchIsUsed(route *Route, given map[string]origin) error {
 	return nil
 }
 
-// checkUsed refuses a setting of owner's that has no effect on any of the routes that it applies to.
+// checkUsed refuses a setting of owner that has no effect on any of the routes in appliesTo.
+// For a route of the file, those are the route itself. For the top level, they are all routes.
 func (c *Config) checkUsed(owner *Route, given map[string]origin, appliesTo []*Route) error {
-	// A flag or a variable may switch protection off for a while, with no need to edit the file.
+	// With --strategy off, or its variable, the file's settings may be unused. An operator can then switch protection off without editing the file.
 	_, ownStrategy := given["strategy"]
 	overridden := owner.strategy() == idemhttp.StrategyOff && !c.origins["strategy"].inFile && (!ownStrategy || owner == &c.Defaults)
 	for _, name := range slices.Sorted(maps.Keys(given)) {
 		used := slices.ContainsFunc(appliesTo, func(route *Route) bool { return route.whyUnused(name) == "" })
-		if !used && owner.asksFor(name) && (!overridden || !given[name].inFile) {
+		if !used && owner.turnsOn(name) && (!overridden || !given[name].inFile) {
 			return given[name].errorf("this has no effect, since %s: leave it out", owner.whyUnused(name))
 		}
 	}
 	return nil
 }
 
-// asksFor reports false for a setting that only takes a default back, as an empty list does.
-func (r *Route) asksFor(setting string) bool {
+// turnsOn reports whether a given setting asks for some behaviour. It is false for a value
+// that only cancels an inherited one, such as "required: false" or an empty list.
+func (r *Route) turnsOn(setting string) bool {
 	guard := &r.Guard
 	on, canBeOff := map[string]bool{
 		"required": guard.Required, "store_cookies": guard.StoreCookies,
@@ -63,7 +65,7 @@ func (r *Route) asksFor(setting string) bool {
 
 const alwaysTrusted = "a scope of jwt: sources alone is always trusted"
 
-// optionOf names the field of idemhttp.Options behind each setting for which that package knows when it has no effect.
+// optionOf maps a setting to its field of idemhttp.Options, for the settings that Options.WhyUnused can judge.
 var optionOf = map[string]string{
 	"required": "Required", "key_header": "KeyHeader", "ignore": "Ignore", "fingerprint": "CompareBytes", "labels": "Labels",
 	"on_duplicate": "RejectDuplicates", "recover_url": "Recover", "store_cookies": "StoreCookies", "in_progress_status": "InProgressStatus",
@@ -125,17 +127,18 @@ func (r *Route) sources() []httpsyntax.Source {
 }
 
 func parsed(lists ...[]string) []httpsyntax.Source {
-	sources, _ := httpsyntax.ParseSources(slices.Concat(lists...)) // checked when they were set
+	sources, _ := httpsyntax.ParseSources(slices.Concat(lists...)) // the sources were checked when they were set
 	return sources
 }
 
-// dropUnused clears the defaults that have no effect on this route, which a guard would take for its own and refuse.
+// dropUnused clears the inherited settings that have no effect on this route.
+// A guard cannot tell that they are only inherited, and would refuse them.
 func (r *Route) dropUnused() {
 	r.Guard = r.Guard.WithoutUnused()
-	keepIf(r.whyUnused("recover_url") == "", &r.RecoverURL)
+	clearUnless(r.whyUnused("recover_url") == "", &r.RecoverURL)
 }
 
-// checkSourcesExist refuses a source that no request can have. given says where the route's own settings stand.
+// checkSourcesExist refuses a source that no request can have. given has the origin of each setting that the route sets itself.
 func (c *Config) checkSourcesExist(route *Route, given map[string]origin, appliesTo []*Route) error {
 	guard := &route.Guard
 	lists := map[string][]string{"scope": guard.ScopeFrom, "id": guard.ID, "lock": guard.Lock.From, "labels": guard.Labels, "credentials": guard.Credentials}
@@ -145,13 +148,14 @@ func (c *Config) checkSourcesExist(route *Route, given map[string]origin, applie
 			continue
 		}
 		for _, source := range parsed(lists[setting]) {
-			// Without the others a request is refused, which checkWildcards reports. These two would be skipped silently.
+			// A label or a credential without a value is skipped silently, so its wildcard is checked here.
+			// A scope, an id or a lock without a value gets the request refused, and checkWildcards reports those.
 			skipped := setting == "labels" || setting == "credentials"
 			name := source.NameIf("path")
 			if skipped && name != "" && !slices.ContainsFunc(appliesTo, func(route *Route) bool { return route.hasWildcard(name) }) {
 				return from.errorf("%s is never read, since it needs a route whose pattern has {%s}", source, name)
 			}
-			// A list of credentials may name the certificate only because the default list does.
+			// The certificate is accepted as one of several credentials, because such a list may be a copy of the default list.
 			if source.NameIf("tls") != "" && c.TLSClientCA == "" && (setting != "credentials" || len(guard.Credentials) == 1) {
 				return from.errorf("%s is never read, since the gateway asks for a certificate only with tls_client_ca", source)
 			}

@@ -45,17 +45,20 @@ func oneOf[V, N ~string](names []N) func(string) (V, error) {
 
 var bareVariable = regexp.MustCompile(`^(\$\w+|\$\(\w+\)|%\w+%)$`)
 
-// parseSecret refuses a text that only says where the secret is, since anyone could guess that.
+// parseSecret refuses a text that says where the secret is, such as $SECRET or the path of a file.
+// That text would become the secret itself, and anyone could guess it.
 func parseSecret(text string) (string, error) {
 	if bareVariable.MatchString(text) {
 		return "", errors.New("this looks like a variable, and would be taken as the secret itself: write ${NAME}")
-	} else if info, err := os.Stat(text); err == nil && !info.IsDir() && strings.ContainsAny(text, `/\`) {
+	}
+	if info, err := os.Stat(text); err == nil && !info.IsDir() && strings.ContainsAny(text, `/\`) {
 		return "", errors.New("this names a file, and would be taken as the secret itself: put the file's content into a variable, and write ${NAME}")
 	}
 	return text, nil
 }
 
-// parsePublicKey takes a key, or the name of its file. It does not repeat a name that may be a misplaced secret.
+// parsePublicKey accepts a public key, or the path of a file that holds one.
+// Its errors do not repeat the text, which may be a secret that was put in the wrong setting.
 func parsePublicKey(text string) (string, error) {
 	if !verify.IsPublicKey(text) {
 		content, err := os.ReadFile(text)
@@ -97,7 +100,7 @@ func parseCount(text string) (int, error) {
 
 func parseSize(text string) (int64, error) {
 	size, err := humanize.ParseBytes(text)
-	// A comma may be meant to group digits or as the decimal point.
+	// A comma is refused, because it could group digits or be the decimal point.
 	if err != nil || size == 0 || size > math.MaxInt64/16 || strings.Contains(text, ",") {
 		return 0, fmt.Errorf("%q is not a size: write a positive one such as 512KiB or 4MiB", text)
 	}
@@ -167,10 +170,10 @@ func parseHTTPURL(text string) (string, error) {
 	return text, nil
 }
 
-// ParseDuration takes what a setting takes, such as 30s, 24h or 7d.
+// ParseDuration parses a positive duration as the settings write it, such as 30s, 24h or 7d.
 func ParseDuration(text string) (time.Duration, error) { return parseDuration(text) }
 
-// parseUpstream does not repeat the URL in its errors, since it may hold a password.
+// parseUpstream parses the upstream's URL. Its errors do not repeat the URL, which may hold a password.
 func parseUpstream(text string) (*url.URL, error) {
 	u, err := url.Parse(text)
 	switch {
@@ -201,7 +204,7 @@ func parseOrigin(text string) (string, error) {
 	return text, errors.Unwrap(err)
 }
 
-// suggest names the nearest of the known names, if one is near.
+// suggest returns " (did you mean X?)" if name looks like a misspelling of a known name X, and otherwise "".
 func suggest(name string, known []string) string {
 	distance := func(other string) int { return levenshtein.ComputeDistance(name, other) }
 	nearest := slices.MinFunc(known, func(a, b string) int { return distance(a) - distance(b) })

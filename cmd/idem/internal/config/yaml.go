@@ -19,11 +19,11 @@ import (
 
 const (
 	maxFileSize = 4 << 20
-	// maxMerges ends aliases that include themselves, or multiply.
+	// maxMerges limits how many mappings are read. It stops an alias that includes itself, or that expands exponentially.
 	maxMerges = 100_000
 )
 
-// yamlFile reads the syntax tree, which knows the line of every value.
+// yamlFile reads settings from the syntax tree of a YAML file. The tree knows the line of every value, which errors can then name.
 type yamlFile struct {
 	path      string
 	variables map[string]string
@@ -48,7 +48,8 @@ var (
 	lookalikes = regexp.MustCompile(`[^\P{Z} ]|\p{Cf}|：`)
 )
 
-// lookalike names a character that came from a web page or an input method, and looks like YAML's own or like nothing.
+// lookalike returns a hint for an error message if text has an invisible character, or one that only looks like a space
+// or a colon. Such characters come from web pages and input methods. If there is none, it returns "".
 func lookalike(text string) string {
 	if found := lookalikes.FindString(text); found != "" {
 		return fmt.Sprintf(" (it has %U, which is not a plain space or colon: type the line again)", []rune(found)[0])
@@ -56,7 +57,7 @@ func lookalike(text string) string {
 	return ""
 }
 
-// parse returns nil for a file with no settings.
+// parse reads the file and returns the root of its syntax tree, or nil if the file has no settings.
 func (f *yamlFile) parse() (ast.Node, error) {
 	whole := origin{place: f.path, inFile: true}
 	file, err := os.Open(f.path)
@@ -74,17 +75,18 @@ func (f *yamlFile) parse() (ast.Node, error) {
 	source := lineEnds.Replace(string(text))
 	tree, err := parser.ParseBytes([]byte(source), 0)
 	if syntax, ok := errors.AsType[yaml.Error](err); ok {
-		// The library's own text quotes nearby lines, which may hold secrets.
+		// The library's own error is not passed on, because it quotes nearby lines, which may hold secrets.
 		number, lines := syntax.GetToken().Position.Line, strings.Split(source, "\n")
 		whole.place = fmt.Sprintf("%s:%d", f.path, number)
 		message := syntax.GetMessage()
-		if strings.HasPrefix(message, "invalid header option") { // it goes on with the value
+		if strings.HasPrefix(message, "invalid header option") { // this message goes on to quote the value
 			message = "quote a value that starts with | or >"
 		} else if strings.Contains(message, "\t") {
 			message = "indent with spaces, and not with tabs"
 		}
 		return nil, whole.errorf("this is not valid YAML: %s%s", message, lookalike(lines[min(max(number, 1), len(lines))-1]))
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, whole.wrap(err)
 	}
 	documents := slices.DeleteFunc(tree.Docs, func(doc *ast.DocumentNode) bool { return doc.Body == nil || doc.Body.Type() == ast.DirectiveType })
@@ -107,7 +109,8 @@ func (f *yamlFile) parse() (ast.Node, error) {
 	return documents[0].Body, nil
 }
 
-// resolve looks through an anchor or an alias. An alias to nothing stays, and fits nowhere.
+// resolve returns the value behind an anchor or an alias. An alias without
+// an anchor is returned as it is, and the caller then refuses it as a value of the wrong kind.
 func (f *yamlFile) resolve(node ast.Node) ast.Node {
 	switch node := node.(type) {
 	case *ast.AnchorNode:
@@ -120,12 +123,14 @@ func (f *yamlFile) resolve(node ast.Node) ast.Node {
 	return node
 }
 
-// fields returns what a mapping merges in first, so that its own fields win.
+// fields returns the fields of a mapping. Those that it merges in with "<<" come first, so that its own fields override them.
 func (f *yamlFile) fields(node ast.Node) ([]field, error) {
 	mapping, ok := f.resolve(node).(*ast.MappingNode)
-	if f.merges++; f.merges > maxMerges {
+	f.merges++
+	if f.merges > maxMerges {
 		return nil, f.at(node).errorf("an alias here includes itself, or too much")
-	} else if !ok {
+	}
+	if !ok {
 		return nil, f.at(node).errorf("expected settings, written as name: value")
 	}
 	var merged, own []field
@@ -174,9 +179,10 @@ func (f *yamlFile) texts(from field, list bool) ([]string, error) {
 
 var referencePattern = regexp.MustCompile(`\$\$\{|\$\{(\w+)(:-[^}]*)?\}|\$\{`)
 
-// expand works on parsed values, so that a variable cannot add YAML of its own.
+// expand replaces ${NAME} and ${NAME:-default} in one value. It runs after
+// the file has been parsed, so that the content of a variable cannot add YAML of its own.
 func (f *yamlFile) expand(text string) (_ string, err error) {
-	if strings.ContainsRune(text, utf8.RuneError) { // which is what the decoder leaves of another encoding
+	if strings.ContainsRune(text, utf8.RuneError) { // the decoder puts this rune in place of bytes that are not UTF-8
 		return "", errors.New("the value is not UTF-8: save the file as UTF-8")
 	}
 	text = referencePattern.ReplaceAllStringFunc(text, func(reference string) string {

@@ -14,14 +14,14 @@ import (
 	"github.com/idem/idem/internal/httpsyntax"
 )
 
-// ownPrefix starts the paths that are never forwarded.
+// ownPrefix is the prefix of the paths that the gateway answers itself and never forwards.
 const ownPrefix = config.OwnPrefix
 
 func (g *Gateway) healthHandler(guard *idemhttp.Guard) *http.ServeMux {
 	healthy := func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
 		w.Header().Set("Cache-Control", "no-store")
-		_, _ = io.WriteString(w, `{"status":"ok"}`+"\n") // the client has gone
+		_, _ = io.WriteString(w, `{"status":"ok"}`+"\n") // this fails only if the client has gone
 	}
 	ready := func(w http.ResponseWriter, r *http.Request) {
 		err := g.engine.Ready(r.Context())
@@ -35,7 +35,7 @@ func (g *Gateway) healthHandler(guard *idemhttp.Guard) *http.ServeMux {
 		healthy(w, r)
 	}
 	mux := http.NewServeMux()
-	// The short paths can be reached on the admin listener only.
+	// The paths without the prefix can be reached only on the admin listener. The main listener forwards them.
 	for _, prefix := range []string{ownPrefix, "/"} {
 		mux.HandleFunc("GET "+prefix+"healthz", healthy)
 		mux.HandleFunc("GET "+prefix+"readyz", ready)
@@ -43,10 +43,12 @@ func (g *Gateway) healthHandler(guard *idemhttp.Guard) *http.ServeMux {
 	return mux
 }
 
-// adminHandler keeps web pages out: one that rebinds its name to this address
-// sends a foreign Host, and one that calls it directly a foreign Origin.
+// adminHandler serves the health checks, the admin API, the dashboard and the metrics.
+//
+// It refuses requests from other web pages in an operator's browser. A page that uses DNS
+// rebinding sends a foreign Host, and a page that calls this address directly sends a foreign Origin.
 func (g *Gateway) adminHandler() http.Handler {
-	api, _ := idemadmin.New(g.engine, idemadmin.Options{Token: g.config.AdminToken, Metrics: g.metricsHandler()}) // the engine has a store
+	api, _ := idemadmin.New(g.engine, idemadmin.Options{Token: g.config.AdminToken, Metrics: g.metricsHandler()}) // this fails only for an engine without a store
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		_, healthCheck := g.health.Handler(r)
 		switch origin := r.Header.Get("Origin"); {

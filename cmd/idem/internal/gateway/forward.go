@@ -12,8 +12,8 @@ import (
 	"github.com/idem/idem/internal/httpsyntax"
 )
 
-// forwardOnce sends a protected request. The guard has its body and buffers the
-// response, so ReverseProxy's copies and streaming would only cost time.
+// forwardOnce sends a protected request to the upstream, at most once. It does not use ReverseProxy: the guard has
+// already read the request's body and will buffer the response, so ReverseProxy's copying and streaming would only cost time.
 func (p *proxy) forwardOnce(w http.ResponseWriter, r *http.Request) {
 	out, target := *r, *r.URL
 	out.URL, out.Close = &target, false
@@ -26,9 +26,9 @@ func (p *proxy) forwardOnce(w http.ResponseWriter, r *http.Request) {
 		out.TransferEncoding = []string{"chunked"}
 	}
 	if _, given := out.Header["User-Agent"]; !given {
-		out.Header["User-Agent"] = nil // or Go's would be sent
+		out.Header["User-Agent"] = nil // otherwise net/http would add its own
 	}
-	delete(out.Header, "Expect") // the body is here already
+	delete(out.Header, "Expect") // the guard has already read the body
 	p.rewriter.rewrite(&out, r)
 
 	response, err := p.once.RoundTrip(&out)
@@ -44,10 +44,11 @@ func (p *proxy) forwardOnce(w http.ResponseWriter, r *http.Request) {
 	}
 	if err != nil {
 		p.logFailure(r, err)
-		panic(http.ErrAbortHandler) // the guard leaves the record unknown, and answers
+		panic(http.ErrAbortHandler) // the guard catches this, leaves the record unknown, and answers the client
 	}
 }
 
+// relay copies the upstream's response to w.
 func (p *proxy) relay(w http.ResponseWriter, response *http.Response) error {
 	header := w.Header()
 	httpsyntax.DropHopByHop(response.Header)
@@ -55,7 +56,7 @@ func (p *proxy) relay(w http.ResponseWriter, response *http.Response) error {
 	if len(response.Trailer) > 0 {
 		header["Trailer"] = slices.Sorted(maps.Keys(response.Trailer))
 	}
-	keepUntyped(header)
+	disableTypeSniffing(header)
 	w.WriteHeader(response.StatusCode)
 
 	flush := func() {}
@@ -82,8 +83,8 @@ func (p *proxy) relay(w http.ResponseWriter, response *http.Response) error {
 	return nil
 }
 
-// keepUntyped stops the server from guessing a type that the upstream did not give.
-func keepUntyped(header http.Header) {
+// disableTypeSniffing stops the server from guessing a Content-Type that the upstream did not give.
+func disableTypeSniffing(header http.Header) {
 	if _, typed := header["Content-Type"]; !typed {
 		header["Content-Type"] = nil
 	}

@@ -1,4 +1,4 @@
-// Package gateway is the guard of package idemhttp around a reverse proxy.
+// Package gateway is the server behind "idem serve": a reverse proxy, with a guard of package idemhttp in front of each route.
 package gateway
 
 import (
@@ -25,7 +25,7 @@ type Gateway struct {
 	log    *slog.Logger
 	store  storeurl.Store
 	engine *idem.Engine
-	// These are nil unless a route has a lock, and the second unless locks have a store of their own.
+	// locker is nil unless a route has a lock. lockStore is nil unless the locks have a store of their own.
 	locker    *lock.Locker
 	lockStore storeurl.Locks
 	proxy     *proxy
@@ -39,13 +39,13 @@ type Gateway struct {
 	headroom []byte
 }
 
-// requestMemory is what a request in flight holds, with its two connections.
+// requestMemory is about how much memory a request in flight takes, with its connections to the client and to the upstream.
 const requestMemory = 64 << 10
 
 // flushTime is how long a stop waits for the collector of traces.
 const flushTime = 2 * time.Second
 
-// Start listens and serves. Nothing is left open after an error.
+// Start opens the ports and the store, and serves requests in the background. After an error nothing is left open.
 func Start(ctx context.Context, c *config.Config, log *slog.Logger) (_ *Gateway, err error) {
 	g := &Gateway{config: c, log: log, failed: make(chan error, 2), headroom: make([]byte, 16<<20)}
 	defer func() {
@@ -57,12 +57,14 @@ func Start(ctx context.Context, c *config.Config, log *slog.Logger) (_ *Gateway,
 	if err != nil {
 		return nil, err
 	}
-	// The ports come before the store, so that a failed start creates no file.
-	if g.main.socket, err = listen(ctx, c.Listen, "--listen"); err != nil {
+	// The ports are opened before the store, so that a port in use does not leave a new SQLite file behind.
+	g.main.socket, err = listen(ctx, c.Listen, "--listen")
+	if err != nil {
 		return nil, err
 	}
 	if c.AdminListen != "" {
-		if g.admin.socket, err = listen(ctx, c.AdminListen, "--admin-listen, or --admin-listen off"); err != nil {
+		g.admin.socket, err = listen(ctx, c.AdminListen, "--admin-listen, or --admin-listen off")
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -73,7 +75,8 @@ func Start(ctx context.Context, c *config.Config, log *slog.Logger) (_ *Gateway,
 	g.store = store
 	options := c.Engine
 	options.Logger, options.MaxInFlight = log, cmp.Or(options.MaxInFlight, int(budget.Fit(budget.DefaultInFlight, requestMemory)))
-	if g.engine, err = idem.New(c.Encrypted(store), options); err != nil {
+	g.engine, err = idem.New(c.Encrypted(store), options)
+	if err != nil {
 		return nil, err
 	}
 	if err := g.openLocks(ctx); err != nil {
@@ -89,10 +92,11 @@ func Start(ctx context.Context, c *config.Config, log *slog.Logger) (_ *Gateway,
 	}
 
 	g.main.server = g.newServer(handler)
-	(&crowd{limit: budget.Fit(math.MaxInt64, connectionMemory)}).watch(g.main.server, g.turnAway)
+	connections := &connectionLimit{limit: budget.Fit(math.MaxInt64, connectionMemory)}
+	connections.enforce(g.main.server, g.refuseConnection)
 	g.main.server.TLSConfig = certificates.listener
 	admin := "off"
-	if g.admin.socket != nil { // first, so that it counts every request
+	if g.admin.socket != nil { // the admin listener starts first, so that its metrics count every request
 		g.admin.server, admin = g.newServer(g.adminHandler()), g.admin.socket.Addr().String()
 		g.serve(g.admin)
 	}
@@ -116,11 +120,11 @@ func (g *Gateway) openLocks(ctx context.Context) error {
 		}
 		g.lockStore, backend = opened, opened
 	}
-	g.locker, _ = lock.New(backend, lock.Options{Namespace: c.Engine.Namespace, Logger: g.log, MaxInFlight: c.Engine.MaxInFlight}) // the engine has taken these
+	g.locker, _ = lock.New(backend, lock.Options{Namespace: c.Engine.Namespace, Logger: g.log, MaxInFlight: c.Engine.MaxInFlight}) // the engine has already accepted these options
 	return g.locker.Ready(ctx)
 }
 
-// Check finds the faults that Start would, apart from those of the ports and the store.
+// Check reports the errors that Start would report, as far as it can without opening a port or a store.
 func Check(c *config.Config) error {
 	_, err := loadTLS(c)
 	return err
@@ -145,10 +149,12 @@ func (g *Gateway) Stop(ctx context.Context) error {
 	go func() { drained <- g.main.server.Shutdown(ctx) }()
 	err := g.engine.Shutdown(ctx)
 	g.proxy.endStreams()
-	if <-drained != nil {
+	drainErr := <-drained
+	if drainErr != nil {
 		g.log.Warn("the shutdown timeout has passed: closing the connections that are still in use")
 	}
-	if err = errors.Join(err, g.close(ctx)); err == nil {
+	err = errors.Join(err, g.close(ctx))
+	if err == nil {
 		g.log.Info("stopped")
 	}
 	return err
@@ -156,7 +162,7 @@ func (g *Gateway) Stop(ctx context.Context) error {
 
 func (g *Gateway) close(ctx context.Context) (err error) {
 	for _, l := range []listener{g.main, g.admin} {
-		// These fail only when closed already.
+		// Close fails only if the server or the socket is closed already.
 		if l.server != nil {
 			_ = l.server.Close()
 		}
@@ -176,7 +182,7 @@ func (g *Gateway) close(ctx context.Context) (err error) {
 	if g.traces != nil {
 		flushing, cancel := context.WithTimeout(ctx, flushTime)
 		defer cancel()
-		_ = g.traces.Shutdown(flushing) // lost spans are no failed stop
+		_ = g.traces.Shutdown(flushing) // losing spans does not make the stop a failure
 	}
 	if g.lockStore != nil {
 		err = errors.Join(err, g.lockStore.Close())

@@ -9,11 +9,11 @@ import (
 	"github.com/idem/idem/idemhttp"
 )
 
-// handler assembles the main listener: CORS, idem's own paths, the routes, a
-// guard for each, and the proxy.
+// handler assembles the handler of the main listener. A request passes through CORS, and then goes
+// either to one of idem's own paths, or to the guard of its route and from there to the proxy.
 func (g *Gateway) handler() (http.Handler, error) {
 	c := g.config
-	// Routes have inherited what they should, so their guards derive from one with no options.
+	// Package config has already applied the defaults to each route. So the guards derive from one that has only the shared buffers.
 	base, err := idemhttp.New(g.engine, idemhttp.Options{Buffers: c.Defaults.Guard.Buffers})
 	if err != nil {
 		return nil, err
@@ -25,7 +25,8 @@ func (g *Gateway) handler() (http.Handler, error) {
 	for _, settings := range c.AllRoutes() {
 		guard, err := base.With(func(options *idemhttp.Options) {
 			*options = settings.Guard
-			if options.Route = cmp.Or(settings.Match, idemhttp.DefaultRoute); settings.RecoverURL != "" {
+			options.Route = cmp.Or(settings.Match, idemhttp.DefaultRoute)
+			if settings.RecoverURL != "" {
 				options.Recover = g.proxy.recoverAt(settings.RecoverURL)
 			}
 			if len(options.Lock.From) > 0 {
@@ -39,17 +40,19 @@ func (g *Gateway) handler() (http.Handler, error) {
 		if settings.Guard.Strategy == idemhttp.StrategyOff && len(settings.Guard.Lock.From) == 0 {
 			r.Handler = g.proxy
 		}
-		if routes.add(settings.Match, r); cmp.Or(settings.Guard.Strategy, idemhttp.StrategyKey) == idemhttp.StrategyKey {
+		routes.add(settings.Match, r)
+		if cmp.Or(settings.Guard.Strategy, idemhttp.StrategyKey) == idemhttp.StrategyKey {
 			routes.keyed = append(routes.keyed, guard)
 		}
-		if keyHeaders = append(keyHeaders, cmp.Or(settings.Guard.KeyHeader, idemhttp.DefaultKeyHeader)); r.takesTokens {
+		keyHeaders = append(keyHeaders, cmp.Or(settings.Guard.KeyHeader, idemhttp.DefaultKeyHeader))
+		if r.takesTokens {
 			keyHeaders = append(keyHeaders, idemhttp.TokenHeader)
 		}
 	}
 
 	g.health = g.healthHandler(base)
 	own := g.healthHandler(base)
-	own.HandleFunc("GET "+ownPrefix+"keys/{key...}", routes.tellState)
+	own.HandleFunc("GET "+ownPrefix+"keys/{key...}", routes.showKeyState)
 	own.HandleFunc("POST "+ownPrefix+"tokens", routes.issueToken)
 	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if strings.HasPrefix(r.URL.Path, ownPrefix) {

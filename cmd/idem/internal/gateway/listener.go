@@ -33,7 +33,8 @@ func (g *Gateway) newServer(handler http.Handler) *http.Server {
 		Handler:           handler,
 		Protocols:         &protocols,
 		ReadHeaderTimeout: 30 * time.Second,
-		// Longer than load balancers keep a connection, so that they close it and not we.
+		// This is longer than load balancers keep an idle connection. The balancer then closes
+		// the connection, and never sends a request on one that the gateway is closing.
 		IdleTimeout: 11 * time.Minute,
 		ErrorLog:    slog.NewLogLogger(g.log.Handler(), slog.LevelWarn),
 	}
@@ -47,7 +48,7 @@ func (g *Gateway) serve(l listener) {
 	go func() { g.failed <- serve(l.socket) }()
 }
 
-// URL returns where clients connect.
+// URL returns the address that clients connect to.
 func (g *Gateway) URL() string {
 	if g.config.TLSCert != "" {
 		return "https://" + g.main.socket.Addr().String()
@@ -55,5 +56,5 @@ func (g *Gateway) URL() string {
 	return "http://" + g.main.socket.Addr().String()
 }
 
-// AdminURL returns where operators connect, if there is an admin listener.
+// AdminURL returns the address of the admin listener. It must not be called if that listener is off.
 func (g *Gateway) AdminURL() string { return "http://" + g.admin.socket.Addr().String() }

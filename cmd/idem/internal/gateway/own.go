@@ -11,33 +11,37 @@ import (
 	"github.com/idem/idem/idemhttp"
 )
 
-// issueToken binds the token to the default scope, or to that of the route which ?path= names.
+// issueToken answers POST /_idem/tokens. The token is bound to the scope of
+// the route that ?path= names, or without that parameter to the default scope.
 func (rt *router) issueToken(w http.ResponseWriter, r *http.Request) {
-	found, aimed := rt.aim(r, func(route *route) bool { return route.takesTokens })
+	found, routed := rt.routeForPath(r, func(route *route) bool { return route.takesTokens })
 	if found == nil {
 		rt.fallback.guard.Refuse(w, r, &idem.Error{Code: idem.ErrTokenInvalid,
 			Detail: "No token was issued, since the path parameter is not a path. Name the one that the token is for, as in ?path=/checkout."})
 		return
 	}
-	found.guard.TokenHandler().ServeHTTP(w, aimed)
+	found.guard.TokenHandler().ServeHTTP(w, routed)
 }
 
-// tellState looks in the scope of the route that ?path= names, or else in those of all.
-func (rt *router) tellState(w http.ResponseWriter, r *http.Request) {
+// showKeyState answers GET /_idem/keys/KEY. It looks for the key in the scope of the route
+// that ?path= names, or without that parameter in the scopes of all routes that take keys.
+func (rt *router) showKeyState(w http.ResponseWriter, r *http.Request) {
 	key := r.PathValue("key")
-	found, aimed := rt.aim(r, func(route *route) bool { return route != rt.fallback && slices.Contains(rt.keyed, route.guard) })
+	found, routed := rt.routeForPath(r, func(route *route) bool { return route != rt.fallback && slices.Contains(rt.keyed, route.guard) })
 	if found == nil {
 		rt.fallback.guard.Refuse(w, r, &idem.Error{Code: idem.ErrKeyInvalid, Detail: "The path parameter is not a path. Name the one that the key was sent to, as in ?path=/payments."})
 		return
 	}
-	aimed.SetPathValue("key", key)
-	others := slices.DeleteFunc(slices.Clone(rt.keyed), func(guard *idemhttp.Guard) bool { return guard == found.guard || aimed != r })
-	found.guard.StateHandler(others...).ServeHTTP(w, aimed)
+	routed.SetPathValue("key", key)
+	others := slices.DeleteFunc(slices.Clone(rt.keyed), func(guard *idemhttp.Guard) bool { return guard == found.guard || routed != r })
+	found.guard.StateHandler(others...).ServeHTTP(w, routed)
 }
 
-// aim returns the route that ?path= names, or else the default one, and the caller's request as if it went there.
-// A route for another method than POST counts only if it fits. For what is no path it returns nil.
-func (rt *router) aim(r *http.Request, fits func(*route) bool) (found *route, aimed *http.Request) {
+// routeForPath returns the route that ?path= names, and a copy of r as if it had been sent to that path. Without the
+// parameter it returns the default route and r itself. If the parameter is not a path, it returns nil.
+//
+// One path can have a route for each method. The route for POST is chosen, unless fits rejects it and accepts another.
+func (rt *router) routeForPath(r *http.Request, fits func(*route) bool) (found *route, routed *http.Request) {
 	query := r.URL.Query()
 	if !query.Has("path") {
 		return rt.fallback, r
@@ -51,8 +55,8 @@ func (rt *router) aim(r *http.Request, fits func(*route) bool) (found *route, ai
 		probe := r.Clone(r.Context())
 		probe.Method, probe.URL, probe.RequestURI = method, target, target.RequestURI()
 		if route := rt.find(probe); found == nil || fits(route) && !fits(found) {
-			found, aimed = route, probe
+			found, routed = route, probe
 		}
 	}
-	return found, aimed
+	return found, routed
 }

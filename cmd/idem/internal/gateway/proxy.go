@@ -26,8 +26,8 @@ import (
 	"github.com/idem/idem/lock"
 )
 
-// proxy forwards protected requests through a client that never sends one
-// twice, and all others through net/http's, which streams both ways.
+// proxy forwards requests to the upstream. A protected request goes through a client that never sends
+// it twice. Any other request passes through net/http's ReverseProxy, which streams in both directions.
 type proxy struct {
 	passing   httputil.ReverseProxy
 	rewriter  rewriter
@@ -46,7 +46,7 @@ type proxy struct {
 func newProxy(c *config.Config, tlsConfig *tls.Config, log *slog.Logger) *proxy {
 	p := &proxy{log: log, rewriter: newRewriter(c), guarded: newGuardedHeaders(c), once: upstream.New(c.Upstream, tlsConfig)}
 	p.stopping, p.endStreams = context.WithCancel(context.Background())
-	// HTTP/1 only: the HTTP/2 client sends some requests again that may have run.
+	// Only HTTP/1 is used, because net/http's HTTP/2 client resends some requests that may already have run.
 	var protocols http.Protocols
 	protocols.SetHTTP1(true)
 	p.transport = &http.Transport{
@@ -63,7 +63,7 @@ func newProxy(c *config.Config, tlsConfig *tls.Config, log *slog.Logger) *proxy 
 		Rewrite:       func(r *httputil.ProxyRequest) { p.rewriter.rewrite(r.Out, r.In) },
 		Transport:     roundTripFunc(p.pass),
 		BufferPool:    &p.buffers,
-		ErrorHandler:  p.passingFailed,
+		ErrorHandler:  p.passThroughFailed,
 		ErrorLog:      slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		FlushInterval: 50 * time.Millisecond, // bodies of unknown length are flushed at once
 	}
@@ -75,9 +75,9 @@ func (p *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		p.forwardOnce(w, r)
 		return
 	}
-	keepUntyped(w.Header())
+	disableTypeSniffing(w.Header())
 	if r.ContentLength != 0 {
-		_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 has it anyway
+		_ = http.NewResponseController(w).EnableFullDuplex() // this fails for HTTP/2, which is always full duplex
 	}
 	p.passing.ServeHTTP(w, r)
 }
@@ -88,8 +88,9 @@ func (p *proxy) close() {
 	p.transport.CloseIdleConnections()
 }
 
+// pass sends a request that is not protected. If no connection was made, its error wraps upstream.ErrNotSent.
 func (p *proxy) pass(r *http.Request) (*http.Response, error) {
-	// Under these names the transport would send the request again on its own.
+	// http.Transport resends a request by itself if it has one of these headers. It does not recognise them in lower case.
 	for _, name := range []string{"Idempotency-Key", "X-Idempotency-Key"} {
 		if values, found := r.Header[name]; found {
 			delete(r.Header, name)
@@ -107,13 +108,14 @@ func (p *proxy) pass(r *http.Request) (*http.Response, error) {
 	}
 	delete(response.Header, idemhttp.ReleaseHeader)
 	if httpsyntax.IsEventStream(response.Header.Get("Content-Type")) && r.Method == http.MethodGet {
-		// A subscription never ends by itself, and its client will reconnect.
+		// An event stream never ends by itself, so it is closed when the gateway stops. Its client will reconnect.
 		body := response.Body
 		response.Body = &subscription{body, context.AfterFunc(p.stopping, func() { _ = body.Close() })}
 	}
 	return response, nil
 }
 
+// subscription is the body of an event stream that is closed when the gateway stops.
 type subscription struct {
 	io.ReadCloser
 	unwatch func() bool
@@ -124,7 +126,7 @@ func (s *subscription) Close() error {
 	return s.ReadCloser.Close()
 }
 
-func (p *proxy) passingFailed(w http.ResponseWriter, r *http.Request, err error) {
+func (p *proxy) passThroughFailed(w http.ResponseWriter, r *http.Request, err error) {
 	if r.Context().Err() == nil {
 		p.logFailure(r, err)
 	}
@@ -147,10 +149,10 @@ func errNotSent(cause error) *idem.Error {
 	return idem.RetryLater(idem.ErrUpstreamUnavailable, "The service behind this gateway could not be reached, and the request was not sent.", nil)
 }
 
-// net/http repeats the line that it could not parse.
+// quotedInput matches the part of an error in which net/http quotes a line that it could not parse. That line may hold a secret.
 var quotedInput = regexp.MustCompile(`(?s)(malformed [^:"]*).*`)
 
-// logFailure leaves out the query and the upstream's headers, which may hold secrets.
+// logFailure logs an error of the upstream. It leaves out the query and the upstream's headers, which may hold secrets.
 func (p *proxy) logFailure(r *http.Request, err error) {
 	p.log.Warn("the upstream failed", "method", r.Method, "path", r.URL.Path, "error", quotedInput.ReplaceAllString(err.Error(), "$1"))
 }

@@ -20,7 +20,7 @@ const (
 	maxRecoveredSize = 16 << 20
 )
 
-// question is what the application is told of an unknown record.
+// question is the JSON body that describes an unknown record to the application at recover_url.
 type question struct {
 	ID        string            `json:"id"`
 	Key       string            `json:"key"`
@@ -33,6 +33,7 @@ type question struct {
 	StartedAt time.Time         `json:"started_at"`
 }
 
+// verdict is the application's answer to a question.
 type verdict struct {
 	Outcome string            `json:"outcome"`
 	Status  int               `json:"status"`
@@ -42,7 +43,8 @@ type verdict struct {
 
 var verdicts = map[string]idem.Verdict{"happened": idem.Happened, "never_happened": idem.NeverHappened, "unknown": idem.StillUnknown}
 
-// recoverAt takes only an explicit verdict. A 404 could be a wrong URL, and must not let the work run again.
+// recoverAt returns a recover hook that asks the application at url. The hook accepts only an explicit verdict.
+// A 404 does not count as "never happened": it could come from a wrong URL, and must not let the work run again.
 func (p *proxy) recoverAt(url string) idem.RecoverFunc[idemhttp.Response] {
 	return func(ctx context.Context, info idem.Info) (recovered idemhttp.Response, _ idem.Verdict, _ error) {
 		asked := question{info.ID.String(), info.Key, info.Strategy, info.Scope, info.Method, info.Path, census.Labels(&info), info.Attempt, info.StartedAt.UTC()}
@@ -50,7 +52,8 @@ func (p *proxy) recoverAt(url string) idem.RecoverFunc[idemhttp.Response] {
 		found, known := verdicts[answer.Outcome]
 		if err != nil {
 			return recovered, idem.StillUnknown, fmt.Errorf("recover_url: %s", quotedInput.ReplaceAllString(err.Error(), "$1"))
-		} else if !known {
+		}
+		if !known {
 			return recovered, idem.StillUnknown, errors.New("recover_url: the answer's outcome is not happened, never_happened or unknown")
 		}
 		recovered = idemhttp.Response{Status: answer.Status, Header: http.Header{}, Body: []byte(answer.Body)}
@@ -76,7 +79,7 @@ func (p *proxy) ask(ctx context.Context, url string, asked *question) (answer ve
 	if password, has := request.URL.User.Password(); has {
 		request.SetBasicAuth(request.URL.User.Username(), password)
 	}
-	response, err := p.transport.RoundTrip(request) // which follows no redirect
+	response, err := p.transport.RoundTrip(request) // unlike a client, a transport follows no redirect
 	if err != nil {
 		return answer, err
 	}

@@ -19,7 +19,7 @@ const (
 	fencingHeader = "Idem-Fencing-Token"
 )
 
-// rewriter turns a client's request into the upstream's.
+// rewriter turns a client's request into the request that is sent to the upstream.
 type rewriter struct {
 	*config.Config
 	basePath, escapedBasePath string
@@ -29,7 +29,7 @@ func newRewriter(c *config.Config) rewriter {
 	return rewriter{c, strings.TrimSuffix(c.Upstream.Path, "/"), strings.TrimSuffix(c.Upstream.EscapedPath(), "/")}
 }
 
-// rewrite may be given two requests that share their header.
+// rewrite sets the target of out, and the headers that the gateway adds. The two requests may share one header map.
 func (rw rewriter) rewrite(out, in *http.Request) {
 	rw.setTarget(out, in)
 	rw.setForwarded(out, in)
@@ -39,18 +39,20 @@ func (rw rewriter) rewrite(out, in *http.Request) {
 	if attempt := idem.Attempt(in.Context()); attempt > 0 {
 		out.Header[attemptHeader] = []string{strconv.Itoa(attempt)}
 	} else if httpsyntax.HasToken(out.Header["Upgrade"], "h2c") {
-		// A connection that had switched to h2c would carry requests past the guard.
+		// An upgrade to h2c is not forwarded, because later requests on that connection would bypass the guard.
 		delete(out.Header, "Upgrade")
 		delete(out.Header, "Connection")
 	}
 }
 
-// setTarget keeps the path and the query byte for byte.
+// setTarget points out at the upstream. It keeps the client's path and query byte for byte.
 func (rw rewriter) setTarget(out, in *http.Request) {
 	target := out.URL
 	target.Scheme, target.Host, target.User, target.RawQuery = rw.Upstream.Scheme, rw.Upstream.Host, nil, in.URL.RawQuery
 	target.Path, target.RawPath = rw.basePath+target.Path, rw.escapedBasePath+httpsyntax.RawPath(in)
-	if target.Opaque = ""; !strings.HasPrefix(target.RawPath, "//") { // which Opaque would take for a host
+	// net/http sends Opaque as it is, without escaping it again. But it takes an Opaque that starts with "//" for a host.
+	target.Opaque = ""
+	if !strings.HasPrefix(target.RawPath, "//") {
 		target.Opaque = target.RawPath
 	}
 	if !rw.PreserveHost {
@@ -60,9 +62,10 @@ func (rw rewriter) setTarget(out, in *http.Request) {
 
 var forwardedHeaders = [...]string{"X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "Forwarded"}
 
-// setForwarded believes only trusted proxies about who the client is.
+// setForwarded sets the X-Forwarded-* headers. It keeps the ones that the request came with only if its peer is a
+// trusted proxy, because a client could forge them. It also removes any copy of the headers that only the gateway may set.
 func (rw rewriter) setForwarded(out, in *http.Request) {
-	client, _, _ := net.SplitHostPort(in.RemoteAddr) // always an address and a port, on TCP
+	client, _, _ := net.SplitHostPort(in.RemoteAddr) // on TCP this is always an address and a port
 	own := &[...]string{client, in.Host, "http"}
 	if in.TLS != nil {
 		own[2] = "https"
@@ -77,7 +80,7 @@ func (rw rewriter) setForwarded(out, in *http.Request) {
 		}
 	}
 	for name := range out.Header {
-		// Many servers read an underscore as a dash.
+		// Many servers read an underscore as a dash, so Idem_Attempt must be removed like Idem-Attempt.
 		spelled := name
 		if strings.Contains(name, "_") {
 			spelled = http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-"))

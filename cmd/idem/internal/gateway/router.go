@@ -10,13 +10,13 @@ import (
 	"github.com/idem/idem/idemhttp"
 )
 
-// router matches with a ServeMux, but never lets it answer: its redirects, 404s
-// and 405s are for the upstream to give.
+// router finds the route of a request. It matches with a ServeMux, but never lets
+// the ServeMux answer the client, because redirects, 404s and 405s must come from the upstream.
 type router struct {
-	mux      *http.ServeMux
-	routed   bool
-	fallback *route
-	keyed    []*idemhttp.Guard // of the routes that go by a key
+	mux       *http.ServeMux
+	hasRoutes bool
+	fallback  *route
+	keyed     []*idemhttp.Guard // the guards of the routes with the key strategy
 }
 
 type route struct {
@@ -25,7 +25,7 @@ type route struct {
 	takesTokens bool
 }
 
-// match stands in for the response writer while the mux chooses.
+// match is the response writer that the mux is given. It notes the route that the mux chooses, and discards any response.
 type match struct {
 	route  *route
 	header http.Header
@@ -40,13 +40,13 @@ func (m *match) Header() http.Header {
 func (*match) WriteHeader(int)                {}
 func (*match) Write(part []byte) (int, error) { return len(part), nil }
 
-// add takes the empty pattern for the requests that match no other.
+// add registers a route. The route with the empty pattern gets the requests that match no other.
 func (rt *router) add(pattern string, r *route) {
 	if pattern == "" {
 		rt.fallback = r
 		return
 	}
-	rt.routed = true
+	rt.hasRoutes = true
 	rt.mux.HandleFunc(pattern, func(w http.ResponseWriter, _ *http.Request) {
 		if m, ok := w.(*match); ok {
 			m.route = r
@@ -54,28 +54,29 @@ func (rt *router) add(pattern string, r *route) {
 	})
 }
 
-// find also sets the request's path values.
+// find returns the route of a request, and sets the request's path values.
 func (rt *router) find(r *http.Request) *route {
-	if !rt.routed {
+	if !rt.hasRoutes {
 		return rt.fallback
 	}
 	m, target := &match{}, r.URL
-	r.URL = cleaned(target, false)
+	r.URL = cleanURL(target, false)
 	rt.mux.ServeHTTP(m, r)
-	// Where the mux would redirect, and where upstreams overlook a trailing slash, the route must still apply.
+	// Many upstreams treat /payments and /payments/ alike. So if no route matches, the path is tried with its trailing slash added or removed.
 	if m.route == nil {
-		r.URL = cleaned(target, true)
+		r.URL = cleanURL(target, true)
 		rt.mux.ServeHTTP(m, r)
 	}
 	r.URL = target
 	return cmp.Or(m.route, rt.fallback)
 }
 
-// cleaned lets //payments and /x/../payments meet the route that most upstreams will give them.
-func cleaned(target *url.URL, otherSlash bool) *url.URL {
+// cleanURL returns the URL to match, without repeated slashes and dot segments. Most upstreams serve //payments and
+// /x/../payments as /payments, so those must get its route. With toggleSlash it also adds or removes the trailing slash.
+func cleanURL(target *url.URL, toggleSlash bool) *url.URL {
 	escaped := target.EscapedPath()
 	clean := path.Clean("/" + escaped)
-	if strings.HasSuffix(escaped, "/") != otherSlash && clean != "/" {
+	if strings.HasSuffix(escaped, "/") != toggleSlash && clean != "/" {
 		clean += "/"
 	}
 	if clean == escaped {

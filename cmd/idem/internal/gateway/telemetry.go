@@ -29,7 +29,8 @@ func (g *Gateway) metricsHandler() http.Handler {
 	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{ErrorLog: slog.NewLogLogger(g.log.Handler(), slog.LevelWarn)})
 }
 
-// startTracing leaves sampling, the service's name and the collector's credentials to OpenTelemetry's own variables.
+// startTracing sends spans to traces_url, if that is set. The sampling, the service's name
+// and the collector's credentials come from OpenTelemetry's own environment variables.
 func (g *Gateway) startTracing(ctx context.Context) error {
 	if g.config.TracesURL == "" {
 		return nil
@@ -48,7 +49,8 @@ func (g *Gateway) startTracing(ctx context.Context) error {
 	return nil
 }
 
-// traced puts a guard's span between the caller's and the upstream's.
+// traced wraps the proxy in a guard. With tracing on, the guard's span becomes
+// a child of the caller's span, and the parent of the upstream's span.
 func (g *Gateway) traced(guard func(http.Handler) http.Handler) http.Handler {
 	if g.traces == nil {
 		return guard(g.proxy)

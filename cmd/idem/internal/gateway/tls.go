@@ -8,13 +8,14 @@ import (
 	"github.com/idem/idem/store/storekit"
 )
 
-// tlsConfigs are nil where TLS is not used.
+// tlsConfigs holds the TLS settings towards clients and towards the upstream. Each is nil if that side uses no TLS.
 type tlsConfigs struct{ listener, upstream *tls.Config }
 
 func loadTLS(c *config.Config) (configs tlsConfigs, err error) {
 	if c.Upstream.Scheme == "https" {
 		configs.upstream = &tls.Config{ServerName: c.Upstream.Hostname(), ClientSessionCache: tls.NewLRUClientSessionCache(0)}
-		if configs.upstream.RootCAs, err = storekit.LoadAuthorities("upstream_ca", c.UpstreamCA); err != nil {
+		configs.upstream.RootCAs, err = storekit.LoadAuthorities("upstream_ca", c.UpstreamCA)
+		if err != nil {
 			return configs, err
 		}
 	}

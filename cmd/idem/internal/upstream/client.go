@@ -26,14 +26,14 @@ const (
 	MaxIdle = 1024
 
 	maxHeaderBytes = 1 << 20
-	// A request up to this size fits in the socket's buffers, so it is written whole before the answer is read.
+	// maxInlineBody is the largest body that is written whole before the response is read. It fits in the socket's buffers.
 	maxInlineBody = 32 << 10
 )
 
 // ErrNotSent marks a failure before any byte of the request had left.
 var ErrNotSent = errors.New("the request was not sent")
 
-// Client is an http.RoundTripper for one server. It skips 1xx responses, and cannot upgrade.
+// Client is an http.RoundTripper for one server. It skips 1xx responses, and cannot upgrade a connection.
 type Client struct {
 	address string
 	tls     *tls.Config
@@ -49,7 +49,7 @@ func New(target *url.URL, tlsConfig *tls.Config) *Client {
 func (c *Client) Close() { c.idle.close() }
 
 type conn struct {
-	stream    net.Conn // socket, or TLS over it
+	stream    net.Conn // the socket itself, or a TLS connection over it
 	socket    net.Conn
 	probe     probe
 	limit     io.LimitedReader
@@ -59,7 +59,7 @@ type conn struct {
 	idleSince time.Time
 }
 
-// close does not wait to say goodbye, as TLS would.
+// close closes the socket directly. Closing a TLS connection would first send an alert, which can block.
 func (c *conn) close() { _ = c.socket.Close() }
 
 func (c *Client) connect(ctx context.Context) (*conn, error) {
@@ -112,11 +112,12 @@ func (c *Client) RoundTrip(r *http.Request) (*http.Response, error) {
 	return response, nil
 }
 
-// exchange is one request's use of a connection, and then its response's body.
+// exchange is the use of a connection for one request. It also serves as the
+// response's body, so that it can release the connection when the body has been read.
 type exchange struct {
 	client   *Client
 	conn     *conn
-	written  chan error // for a request that is written on the side
+	written  chan error // the result of writing a large request, which another goroutine does
 	body     io.Reader
 	reusable bool
 }
@@ -125,18 +126,20 @@ func (x *exchange) do(r *http.Request) (*http.Response, error) {
 	conn := x.conn
 	if r.ContentLength >= 0 && r.ContentLength <= maxInlineBody {
 		var err error
-		if conn.request, err = appendRequest(conn.request[:0], r); err != nil {
+		conn.request, err = appendRequest(conn.request[:0], r)
+		if err != nil {
 			return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
 		}
 		if _, err := conn.stream.Write(conn.request); err != nil {
 			return nil, err
 		}
 	} else {
-		// The server may answer, as with 413, without reading all of it.
+		// A large body is written while the response is read, because the server may answer without reading it all, as with a 413.
 		x.written = make(chan error, 1)
 		go func() { x.written <- writeLarge(r, conn) }()
 	}
-	for conn.limit.N = maxHeaderBytes; ; {
+	conn.limit.N = maxHeaderBytes
+	for {
 		response, err := http.ReadResponse(conn.reader, r)
 		switch {
 		case err != nil && conn.limit.N <= 0:
@@ -173,6 +176,7 @@ func (x *exchange) Close() error {
 	return nil
 }
 
+// end returns the connection to the pool if it is certainly fit for another request, and otherwise closes it.
 func (x *exchange) end(reusable bool) {
 	conn := x.conn
 	if conn == nil {
@@ -187,7 +191,8 @@ func (x *exchange) end(reusable bool) {
 			reusable = false
 		}
 	}
-	if conn.watch.stop() && reusable && conn.reader.Buffered() == 0 {
+	stillOpen := conn.watch.stop()
+	if stillOpen && reusable && conn.reader.Buffered() == 0 {
 		x.client.idle.put(conn)
 	} else {
 		conn.close()

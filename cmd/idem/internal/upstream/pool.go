@@ -6,15 +6,16 @@ import (
 	"time"
 )
 
-// A server that closes an idle connection just as a request arrives leaves that
-// request's outcome unknown. So a connection is reused only well before servers
-// commonly give up on it, and sooner still after one has been found closed.
+// If a server closes an idle connection just as a request arrives, that request's outcome is unknown. So a connection
+// is reused only within maxIdleTime, which is well below the idle timeout of common servers. When an idle connection is
+// found closed even sooner, the limit drops to half of that connection's idle time, and stays there for cautionTime.
 const (
 	maxIdleTime = 500 * time.Millisecond
 	minIdleTime = 2 * time.Millisecond
 	cautionTime = time.Minute
 )
 
+// pool holds the idle connections.
 type pool struct {
 	mu     sync.Mutex
 	conns  []*conn // the longest idle first
@@ -32,7 +33,7 @@ func (p *pool) idleTime(now time.Time) time.Duration {
 	return maxIdleTime
 }
 
-// take returns nil if no connection is safe to use.
+// take removes and returns the connection that was used last, or nil if no idle connection is safe to use.
 func (p *pool) take() *conn {
 	for {
 		p.mu.Lock()
@@ -46,17 +47,27 @@ func (p *pool) take() *conn {
 		p.mu.Unlock()
 
 		age := now.Sub(c.idleSince)
-		switch {
-		case age > maxIdleTime:
-		case !c.probe.quiet():
-			p.mu.Lock()
-			p.cautiousIdleTime, p.cautiousUntil = max(min(p.idleTime(now), age/2), minIdleTime), now.Add(cautionTime)
-			p.mu.Unlock()
-		case age <= limit:
+		if age > maxIdleTime {
+			c.close()
+			continue
+		}
+		stillIdle := c.probe.quiet()
+		if stillIdle && age <= limit {
 			return c
+		}
+		if !stillIdle {
+			p.shortenIdleTime(now, age)
 		}
 		c.close()
 	}
+}
+
+// shortenIdleTime is called when the server has closed a connection that was idle for age.
+func (p *pool) shortenIdleTime(now time.Time, age time.Duration) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.cautiousIdleTime = max(min(p.idleTime(now), age/2), minIdleTime)
+	p.cautiousUntil = now.Add(cautionTime)
 }
 
 func (p *pool) put(c *conn) {
@@ -67,11 +78,13 @@ func (p *pool) put(c *conn) {
 		return
 	}
 	c.idleSince = time.Now()
-	if p.conns = append(p.conns, c); p.reaper == nil {
+	p.conns = append(p.conns, c)
+	if p.reaper == nil {
 		p.reaper = time.AfterFunc(maxIdleTime, p.reap)
 	}
 }
 
+// reap closes the connections that have been idle for too long. It runs again later if any are left.
 func (p *pool) reap() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -85,7 +98,8 @@ func (p *pool) reap() {
 	if p.reaper != nil {
 		p.reaper.Stop()
 	}
-	if p.reaper = nil; len(p.conns) > 0 {
+	p.reaper = nil
+	if len(p.conns) > 0 {
 		p.reaper = time.AfterFunc(maxIdleTime, p.reap)
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// probe finds out whether an idle connection has been closed or spoken on.
+// probe finds out whether the server has closed an idle connection, or has sent something on it.
 type probe struct {
 	socket net.Conn
 	one    [1]byte
@@ -17,11 +17,15 @@ type probe struct {
 
 func (p *probe) attach(socket net.Conn) { p.socket = socket }
 
-// quiet waits briefly, since a read whose deadline has passed is not even tried.
+// quiet reports whether the connection is open and has nothing to read.
+// It waits briefly, because a read whose deadline has already passed is not even tried.
 func (p *probe) quiet() bool {
-	if p.socket.SetReadDeadline(time.Now().Add(200*time.Microsecond)) != nil {
+	if err := p.socket.SetReadDeadline(time.Now().Add(200 * time.Microsecond)); err != nil {
 		return false
 	}
 	_, err := p.socket.Read(p.one[:])
-	return errors.Is(err, os.ErrDeadlineExceeded) && p.socket.SetReadDeadline(time.Time{}) == nil
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		return false
+	}
+	return p.socket.SetReadDeadline(time.Time{}) == nil
 }

@@ -8,7 +8,7 @@ import (
 	"syscall"
 )
 
-// probe finds out, without waiting, whether an idle connection has been closed or spoken on.
+// probe finds out, without waiting, whether the server has closed an idle connection, or has sent something on it.
 type probe struct {
 	raw  syscall.RawConn
 	read func(fd uintptr) bool
@@ -26,7 +26,8 @@ func (p *probe) attach(socket net.Conn) {
 	}
 }
 
-// quiet may use up a byte, but then the connection is not used again.
+// quiet reports whether the connection is open and has nothing to read. If there
+// is something, it consumes one byte. That does no harm, because the connection is then not used again.
 func (p *probe) quiet() bool {
 	return p.raw != nil && p.raw.Read(p.read) == nil && errors.Is(p.err, syscall.EAGAIN)
 }

@@ -9,8 +9,8 @@ import (
 // watchDelay is how late a cancellation may be noticed at the start of a request.
 const watchDelay = 25 * time.Millisecond
 
-// watch calls cancel when a request's context ends. Waiting on a context costs
-// more than a quick exchange does, so it starts to only after watchDelay.
+// watch calls cancel when a request's context ends. Registering with a context is costly compared with
+// a quick request, so watch registers only once the request has taken watchDelay.
 type watch struct {
 	cancel func()
 	timer  *time.Timer
@@ -31,7 +31,8 @@ func (w *watch) start(ctx context.Context) {
 	}
 }
 
-// listen may run late, for the next request, which is then only watched early.
+// listen registers with the current request's context. The timer of one request may fire
+// during the next. That does no harm: the next request is then watched a little early.
 func (w *watch) listen() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -40,7 +41,7 @@ func (w *watch) listen() {
 	}
 }
 
-// stop reports false if cancel has been called, or is about to be.
+// stop ends the watch for this request. It reports false if cancel has been called, or is about to be.
 func (w *watch) stop() bool {
 	w.timer.Stop()
 	w.mu.Lock()
