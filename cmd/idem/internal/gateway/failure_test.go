@@ -82,7 +82,8 @@ func TestUpstreamThatClosesIdleConnectionsCausesNoUnknown(t *testing.T) {
 
 func TestSlowUpstreamTimesOutAsUnknownAndRerunNamesTheAttempt(t *testing.T) {
 	slowAtFirst := func(w http.ResponseWriter, r *http.Request) {
-		if testkit.Must(io.ReadAll(r.Body)); r.Header.Get("Idem-Attempt") == "1" {
+		testkit.Must(io.ReadAll(r.Body))
+		if r.Header.Get("Idem-Attempt") == "1" {
 			<-r.Context().Done()
 		}
 		created(w, r)

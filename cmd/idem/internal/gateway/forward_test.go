@@ -198,7 +198,8 @@ func TestConnectionCannotHideAHeaderThatTheRecordDependsOn(t *testing.T) {
 func TestMalformedResponseStaysOutOfTheLog(t *testing.T) {
 	bothWays(t, func(t *testing.T, key func() string) {
 		r := start(t, "", answersRaw("HTTP/1.1 200 OK\r\nSet-Cookie: sid=secret\x01\r\n\r\n"))
-		if r.send("POST", "/pay", "", key()).WantRefusal(t, 502, "outcome-unknown", false); r.logs.Has("secret") || !r.logs.Has("malformed") {
+		r.send("POST", "/pay", "", key()).WantRefusal(t, 502, "outcome-unknown", false)
+		if r.logs.Has("secret") || !r.logs.Has("malformed") {
 			t.Errorf("the log is:\n%s", &r.logs)
 		}
 	})

@@ -146,11 +146,13 @@ func TestRecoverURLSettlesOnlyOnAnExplicitVerdict(t *testing.T) {
 		r.post().WantReplayOf(t, testkit.Answer{Status: 201, Body: "paid"}).WantHeader(t, "Location", "/pay/1")
 		says(200, `{"outcome":"never_happened"}`)
 	}
-	if r.wantRuns(2); question.Key != "k" || question.Path != "/pay" || question.Labels["amount"] != "1" {
+	r.wantRuns(2)
+	if question.Key != "k" || question.Path != "/pay" || question.Labels["amount"] != "1" {
 		t.Errorf("the application was asked %+v", question)
 	}
 	testkit.Eventually(t, "a second run", func() bool { return r.send("POST", "/pay", "{}", "Idempotency-Key: other").Status == 201 })
-	if r.wantRuns(3); r.logs.Has("hunter2") {
+	r.wantRuns(3)
+	if r.logs.Has("hunter2") {
 		t.Errorf("the log has the secret: %s", &r.logs)
 	}
 }
