@@ -1,7 +1,6 @@
 package idemhttp
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 
@@ -11,7 +10,7 @@ import (
 	"github.com/idem/idem/wire"
 )
 
-// newCallerRule gives the shared rule the headers and cookies among a route's credentials.
+// newCallerRule returns the rule of package caller for a route, with the headers and cookies that Options.Credentials lists.
 func newCallerRule(keyHeader string, credentials []httpsyntax.Source) caller.Rule {
 	rule := caller.Rule{KeyHeader: keyHeader}
 	for _, source := range credentials {
@@ -30,7 +29,7 @@ func (g *Guard) boundRoles() caller.Role {
 	switch {
 	case g.trusted:
 		return caller.Unrelated
-	case g.options.Strategy == StrategyToken: // a form's cookies change under it
+	case g.options.Strategy == StrategyToken: // cookies often change between loading a form and sending it
 		return caller.Account | caller.Credential
 	}
 	return caller.Account | caller.Credential | caller.Cookie
@@ -50,14 +49,14 @@ func (x *exchange) readCaller() (err error) {
 	}
 	r.Credentials = x.headers.caller.Append(r.Credentials, g.boundRoles())
 	r.Variant = x.headers.caller.AppendVariant(r.Variant, g.trusted)
-	if x.format1Credentials == nil { // an exchange is used again, so this is made once
+	if x.format1Credentials == nil { // exchanges are pooled, so each allocates this closure only once
 		x.format1Credentials = func() []byte { return x.appendListed(nil) }
 	}
 	r.Format1Credentials = x.format1Credentials
 	return nil
 }
 
-// addOtherCredentials adds to the binding what the adapter has not offered among the headers.
+// addOtherCredentials adds to the binding the credentials that are not headers: the client certificate, and sources such as query:api_key.
 func (x *exchange) addOtherCredentials() error {
 	binding := &x.headers.caller
 	binding.AddCertificate(x.req.ClientCertificate())
@@ -97,37 +96,6 @@ func errScope(detail string) *idem.Error {
 	return &idem.Error{Code: idem.ErrScopeMissing, Detail: detail}
 }
 
-// refuser makes the refusal for a place that has no value, or several.
-type refuser func(place string, several bool) error
-
-// join needs one value from every source. With a part missing or in doubt, two
-// operations could share a record, or a retry could get another and run again.
-func (x *exchange) join(sources []httpsyntax.Source, refuse refuser) (string, error) {
-	var joined []byte
-	for i := range sources {
-		values, err := x.values(&sources[i])
-		if err != nil {
-			return "", err
-		}
-		value, ok, several := only(values)
-		if !ok {
-			return "", refuse(sources[i].String(), several)
-		} else if len(sources) == 1 {
-			return value, nil
-		}
-		// As a netstring, which keeps the parts apart and stays readable.
-		joined = fmt.Appendf(joined, "%d:%s,", len(value), value)
-	}
-	return string(joined), nil
-}
-
-// only returns the one value, which may be repeated but not blank.
-func only(values []string) (value string, ok, several bool) {
-	value = first(values)
-	several = slices.ContainsFunc(values, func(other string) bool { return other != value })
-	return value, !several && strings.TrimSpace(value) != "", several
-}
-
 // appendListed appends the values of the sources in Options.Credentials, in the order of that list.
 // A record of format 1 is bound to exactly these bytes, and every token is signed over them.
 func (x *exchange) appendListed(dst []byte) []byte {
@@ -157,20 +125,4 @@ func (g *Guard) isSecretID(source httpsyntax.Source) bool {
 	name := source.String()
 	return source.Kind == "cookie" || name == "header:Proxy-Authorization" || name == g.jwtFrom.String() || slices.Contains(DefaultCredentials(), name) ||
 		slices.ContainsFunc(g.credentials, func(credential httpsyntax.Source) bool { return credential.String() == name })
-}
-
-func (x *exchange) labels() (labels []idem.Label) {
-	for i := range x.guard.labels {
-		source := &x.guard.labels[i]
-		values, _ := x.values(source) // a label is no reason to refuse
-		value := strings.Join(values, ",")
-		if value == "" {
-			continue
-		}
-		if x.guard.isSecret(*source) {
-			value = idem.Conceal(value)
-		}
-		labels = append(labels, idem.Label{Name: source.Name, Value: value})
-	}
-	return labels
 }

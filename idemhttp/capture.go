@@ -8,7 +8,7 @@ import (
 	"github.com/idem/idem/idemhttp/adapter"
 )
 
-// capture has serve write its response to the recorder, and says what that response means.
+// capture calls serve, which writes its response to the recorder, and returns the report for that response or for a panic.
 func (rec *recorder) capture(serve func() adapter.Ending) (report idem.Report) {
 	x, returned := rec.x, false
 	defer func() {
@@ -33,30 +33,30 @@ func (rec *recorder) capture(serve func() adapter.Ending) (report idem.Report) {
 	return report
 }
 
-// reportAnswer is for a handler that has returned with a complete response, or with none.
+// reportAnswer returns the report for a handler that has returned with a complete response, or without writing one.
 func (rec *recorder) reportAnswer(x *exchange) idem.Report {
 	header, silent := rec.w.Header(), x.status == 0
 	if silent {
 		x.recordHead(http.StatusOK, header)
 	}
-	// Silence means 200, but not from a handler that was told to stop.
+	// A handler that writes nothing has answered 200, unless it stopped because it was cancelled.
 	if silent && x.interrupted() != nil {
 		return idem.Report{Outcome: idem.WorkFailed}
 	}
 	if !unchanged(header, x.fields) {
 		rec.trailers = trailersOf(header, x.fields)
-		// Headers freeze when the status is written, although the status has not been sent yet.
+		// net/http ignores headers that are set after the status. The recorder does the same, although it has not sent the status yet.
 		restore(header, x.fields)
 	}
 	return x.reportResponse(rec.trailers, rec.flushed || rec.stream != nil)
 }
 
-// hasBegunToSend reports whether a part of the response may have left, so that no other answer can take its place.
+// hasBegunToSend reports whether a part of the response may have reached the client, so that no other answer can take its place.
 func (rec *recorder) hasBegunToSend() bool {
 	return rec.stream != nil || rec.ending == adapter.Bypassed
 }
 
-// discard takes the handler's headers back.
+// discard removes the headers that the handler has set, so that another answer can be sent.
 func (rec *recorder) discard(x *exchange) {
 	if !rec.hasBegunToSend() {
 		restore(rec.w.Header(), x.outer)
@@ -80,11 +80,4 @@ func (x *exchange) Stream(w http.ResponseWriter, outer []adapter.Field, write fu
 	}
 	rec.discard(x)
 	return err
-}
-
-func restore(header http.Header, fields []adapter.Field) {
-	clear(header)
-	for _, field := range fields {
-		header[field.Name] = field.Values
-	}
 }

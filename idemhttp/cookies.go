@@ -17,7 +17,7 @@ import (
 // response's cookies. Any other replay must not set them: it would sign in a shopper who has logged out,
 // overwrite a newer session, or give the session to whoever has the token.
 //
-// A stored response that sets cookies therefore ends in a mark, which says for which browser they were and when.
+// A stored response that sets cookies therefore ends in a mark, which says which browser got the cookies, and when.
 const (
 	browserHashSize = 16
 	cookieMarkSize  = browserHashSize + 8 // and the time
@@ -25,8 +25,8 @@ const (
 	// doubleClickTime is how long after the first response a second click may arrive. That click was
 	// made before the response reached the browser, so the time has to cover only the network.
 	doubleClickTime = 5 * time.Second
-	// cookielessClickTime replaces it for a browser that has no cookies. Such a browser looks the
-	// same again once its user has logged out, so only the time tells the two apart.
+	// cookielessClickTime replaces doubleClickTime for a browser that has no cookies. Such a browser looks the
+	// same again once its user has logged out, so only the time tells a double click from a later request.
 	cookielessClickTime = 2 * time.Second
 )
 
@@ -38,7 +38,7 @@ type browser struct {
 	arrivedAt  time.Time
 }
 
-// noteBrowser is called before the handler runs, which is free to change the request's headers.
+// noteBrowser fills in x.browser. It is called before the handler runs, because the handler may change the request's headers.
 func (x *exchange) noteBrowser() {
 	b, options := &x.browser, &x.guard.options
 	if !options.StoreCookies {
@@ -51,7 +51,7 @@ func (x *exchange) noteBrowser() {
 	}
 }
 
-// hashBrowser is salted with the key, so that records do not show which of them share a session.
+// hashBrowser returns a hash of the browser's traits. It is salted with the key, so that records do not show which of them share a session.
 func (x *exchange) hashBrowser() []byte {
 	sum := sha256.Sum256(append(wire.Append(nil, x.request.Key), x.browser.traits...))
 	return sum[:browserHashSize]
@@ -78,9 +78,9 @@ func (x *exchange) withholdCookies(stored *storedResponse) {
 }
 
 // mayHaveCookies reports whether this request gets the cookies of a response with this mark.
-// Responses of format 1 have no mark, nor have those that an operator or a recover hook gave.
+// The mark is nil for a response of format 1, and for one that an operator or a recover hook gave.
 func (x *exchange) mayHaveCookies(mark []byte) bool {
-	// A key is the client's own, and a retry with it says that the client never got the response, however late it comes.
+	// Only the client knows its key. So a retry with that key, however late, means that the client never got the response.
 	isRetry := x.guard.options.Strategy == StrategyKey
 	if mark == nil {
 		return isRetry

@@ -68,7 +68,7 @@ func (c *cors) serve(w http.ResponseWriter, r *http.Request, next http.Handler) 
 		c.preflight(w, r, next, origin)
 	default:
 		serveWithHeaderHook(w, r, next, func(header http.Header) {
-			// A replay may carry the permission that the first caller's origin got.
+			// A replay may carry the Access-Control-Allow-Origin of the first request, which may have come from another origin.
 			allowed := header.Get(allowOrigin)
 			if stale := header.Get(ReplayedHeader) != "" && allowed != "*" && allowed != origin; allowed == "" || stale {
 				header.Set(allowOrigin, origin)

@@ -2,8 +2,8 @@ package idemhttp
 
 import "encoding/hex"
 
-// Digest returns a guard for clients that cannot be changed. For an hour, a request that is the same
-// as an earlier one in its scope, but for the ignored fields, gets 409 duplicate. A 4xx frees it.
+// Digest returns a guard for clients that cannot be changed to send a key. For an hour, a request gets 409 duplicate if
+// it equals an earlier request in the same scope, apart from the ignored fields. After a 4xx the request may be sent again.
 //
 // It panics if the guard has no scope, or a field is malformed. [Guard.With] returns that error instead.
 func (g *Guard) Digest(ignore ...string) *Guard {

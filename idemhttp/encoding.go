@@ -15,7 +15,7 @@ import (
 
 const contentEncoding = "Content-Encoding"
 
-// codings lists the content codings of a message, in the order of application.
+// codings lists the content codings of a message, in the order in which they were applied.
 func codings(lines []string) (names []string) {
 	for _, line := range lines {
 		for name := range strings.SplitSeq(line, ",") {
@@ -32,8 +32,8 @@ func codingName(text string) string {
 	return strings.TrimPrefix(strings.ToLower(strings.TrimSpace(text)), "x-")
 }
 
-// accepts reports whether a client asked for a coding. One that says nothing,
-// such as plain curl, can read none.
+// accepts reports whether a client asked for a coding. A client that sends no
+// Accept-Encoding, such as plain curl, is taken to accept no compression.
 func accepts(acceptEncoding []string, coding string) (accepted bool) {
 	for _, line := range acceptEncoding {
 		for item := range strings.SplitSeq(line, ",") {
@@ -51,7 +51,7 @@ func accepts(acceptEncoding []string, coding string) (accepted bool) {
 	return accepted
 }
 
-// decompress streams, so that a small body which unpacks to a huge one costs no memory.
+// decompress returns a reader of the plain body. It streams, so a small body that unpacks to a huge one costs no memory.
 func decompress(body io.Reader, applied []string) (_ io.ReadCloser, err error) {
 	plain := &decompressor{Reader: body}
 	for _, coding := range slices.Backward(applied) {

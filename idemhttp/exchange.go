@@ -29,7 +29,7 @@ type exchange struct {
 	spool    spool
 	browser  browser
 	tag      requestTag
-	keyless  bool // the request is here only for the route's lock
+	keyless  bool // the request gets no record, and only takes the route's lock
 	lockName string
 	// format1Credentials is appendListed as a function value, which is made only once for each exchange.
 	format1Credentials func() []byte
@@ -38,13 +38,13 @@ type exchange struct {
 	fingerprinted bool
 	claims        *jwtauth.Claims
 	delivery      webhook.Delivery
-	lent          *lentBody
+	reader        *bodyReader
 
 	attempt
 	recording
 
-	result  []byte      // of a small replay
-	held    *heldResult // of a large replay
+	result  []byte       // of a small replay
+	large   *largeReplay // of a large replay
 	refused idem.Code
 }
 
@@ -64,7 +64,7 @@ func (x *exchange) collectHeaders(req adapter.Request) {
 	req.OfferHeaders(&x.headers)
 }
 
-// protects reports whether the guard protects a request. Any other request passes.
+// protects reports whether the guard protects a request. Any other request goes straight to the handler.
 func (x *exchange) protects(req adapter.Request) bool {
 	g, method := x.guard, req.Method()
 	if httpsyntax.IsSafe(method) {
@@ -79,7 +79,7 @@ func (x *exchange) protects(req adapter.Request) bool {
 	return true
 }
 
-// readTarget takes in the parts of the request, other than its body, that the fingerprint covers.
+// readTarget reads the parts of the request, other than its body, that the fingerprint covers.
 func (x *exchange) readTarget(method string) {
 	x.parts.Method, x.parts.Host = method, x.req.Host()
 	x.parts.Path, x.parts.Query = x.req.Target()
@@ -91,14 +91,14 @@ func (x *exchange) readTarget(method string) {
 
 // Body implements [adapter.Exchange].
 func (x *exchange) Body() (io.ReadCloser, int64) {
-	x.lent = new(lentBody).lend(x.parts.Body)
-	return x.lent, x.parts.Body.Len()
+	x.reader = new(bodyReader).open(x.parts.Body)
+	return x.reader, x.parts.Body.Len()
 }
 
-// dropBody frees the request's body early, before a response that may be slow to send.
+// dropBody frees the request's body early, because sending the response may take long.
 func (x *exchange) dropBody() {
-	if x.lent != nil {
-		_ = x.lent.Close() // cannot fail
+	if x.reader != nil {
+		_ = x.reader.Close() // cannot fail
 	}
 	x.spool.reset()
 }
@@ -107,20 +107,20 @@ func (x *exchange) dropBody() {
 func (x *exchange) Refuse(w http.ResponseWriter, err error) {
 	refusal := x.guard.refusalFor(x.guard.reword(err))
 	x.refused = refusal.Code
-	x.trace(string(refusal.Code), refusal.Status)
+	x.logRequest(string(refusal.Code), refusal.Status)
 	x.guard.writeRefusal(w, x.req.Describe(), refusal)
 }
 
 // Close implements [adapter.Exchange]. The exchange goes back to the pool with nothing but its empty buffers.
 func (x *exchange) Close() {
 	if x.run != nil {
-		_ = x.run.Settle(idem.Report{}) // counts only if the adapter has not got as far as settling its run
+		_ = x.run.Settle(idem.Report{}) // has no effect if the run has been settled already
 	}
 	x.endAttempt()
 	x.leave()
 	x.dropBody()
-	if x.held != nil {
-		x.held.release()
+	if x.large != nil {
+		x.large.release()
 	}
 	x.recording.reset(&x.guard.memory)
 	*x = exchange{
@@ -128,7 +128,7 @@ func (x *exchange) Close() {
 		parts:     fingerprint.Request{Found: x.parts.Found},
 		spool:     spool{memory: x.spool.memory, whole: x.spool.whole},
 		browser:   browser{traits: x.browser.traits[:0]},
-		headers:   x.headers, // which start empties
+		headers:   x.headers, // headerSet.start empties them
 		recording: x.recording,
 
 		format1Credentials: x.format1Credentials,

@@ -9,11 +9,11 @@ import (
 	"github.com/idem/idem/idemhttp/adapter"
 )
 
-// attempt is one run of the handler. A request has another if its transaction loses a conflict.
+// attempt is one run of the handler. A request gets a further attempt if its transaction loses a conflict.
 type attempt struct {
 	// work is the handler's context. It is nil while no attempt is under way.
 	work context.Context
-	// run is nil for a request that has no record, and is here only for the route's lock.
+	// run is nil for a request that has no record and only takes the route's lock.
 	run    *idem.Run
 	lock   *routeLock
 	report idem.Report
@@ -39,9 +39,9 @@ func (x *exchange) Execute(handler adapter.Handler) (adapter.Action, error) {
 	}
 	recent, answer := x.replayRecent()
 	if answer.Replayed {
-		return x.repeat(answer)
+		return x.answerDuplicate(answer)
 	}
-	if err := x.describe(); err != nil {
+	if err := x.completeRequest(); err != nil {
 		return adapter.Refuse, err
 	}
 
@@ -61,7 +61,7 @@ func (x *exchange) Execute(handler adapter.Handler) (adapter.Action, error) {
 		return adapter.Pass, nil
 	case answer.Replayed:
 		x.discardAttempt(handler)
-		return x.repeat(answer)
+		return x.answerDuplicate(answer)
 	}
 	return x.conclude(handler, err)
 }
@@ -87,7 +87,7 @@ func (x *exchange) callHandler(ctx context.Context, handler adapter.Handler) ide
 	if x.guard.locker != nil {
 		x.lock, x.lockRefusal = x.takeLock(ctx)
 		if x.lockRefusal != nil {
-			// The mark speaks for this guard's record alone. A guard further out goes by the refusal, and by its own steps.
+			// Retryable frees only this guard's record. An outer guard decides by the refusal and by its own finished steps.
 			x.report = idem.Report{Outcome: idem.WorkRefused, Err: idem.Retryable(x.lockRefusal)}
 			return x.report
 		}
@@ -97,7 +97,7 @@ func (x *exchange) callHandler(ctx context.Context, handler adapter.Handler) ide
 	return x.report
 }
 
-// noteReport adds to the handler's report what only the guard knows.
+// noteReport keeps the handler's report, and adds what only the guard knows: an interruption, or a released key.
 func (x *exchange) noteReport(report idem.Report) {
 	if x.lock != nil || x.run == nil {
 		report.Interrupted = x.interrupted()
@@ -123,7 +123,8 @@ func (x *exchange) interrupted() error {
 	return context.Cause(x.work)
 }
 
-// settle is for an attempt that the engine's Execute has not settled: one that has no record, or whose body was streamed.
+// settle ends an attempt that [idem.Engine.Execute] has not settled, because it has no record or its body was streamed.
+// It returns a refusal if the handler's response must not be sent.
 func (x *exchange) settle() error {
 	if x.run != nil {
 		return x.run.Settle(x.report)
@@ -135,7 +136,7 @@ func (x *exchange) settle() error {
 		Detail: "The request was started but did not finish, so it may or may not have taken effect. Find out before you send it again."}
 }
 
-// conclude says what is left to do after the handler has run, or the request has been refused with err.
+// conclude returns what the adapter must do after the handler has run, or after the request has been refused with err.
 func (x *exchange) conclude(handler adapter.Handler, err error) (adapter.Action, error) {
 	if err == nil && x.report.Outcome == idem.WorkContinues {
 		return adapter.Stream, nil
@@ -154,10 +155,10 @@ func (x *exchange) finishAttempt() {
 	x.endAttempt()
 	x.dropBody()
 	x.noteProxyRefusal()
-	x.trace("executed", x.status)
+	x.logRequest("executed", x.status)
 }
 
-// endAttempt frees the lock and the memory that an attempt has needed until its record was settled. It can be repeated.
+// endAttempt frees the lock and the memory that an attempt needs until its record is settled. It may be called more than once.
 func (x *exchange) endAttempt() {
 	if x.unload != nil {
 		x.unload()
@@ -184,8 +185,8 @@ func (x *exchange) discardAttempt(handler adapter.Handler) {
 	x.attempt = attempt{}
 }
 
-// repeat takes the stored result as the answer to a duplicate.
-func (x *exchange) repeat(answer idem.Answer) (adapter.Action, error) {
+// answerDuplicate prepares the replay of the stored result, or refuses the duplicate if the options say so.
+func (x *exchange) answerDuplicate(answer idem.Answer) (adapter.Action, error) {
 	defer x.request.FreeResult()
 	if x.guard.options.RejectDuplicates {
 		return adapter.Refuse, x.guard.errDuplicate()

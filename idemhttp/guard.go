@@ -43,10 +43,10 @@ const (
 
 // Guard is the middleware. It is safe for concurrent use, and one Guard can wrap many handlers.
 type Guard struct {
-	*service
+	*sharedState
 	// given are the options as the user gave them. In options the defaults are filled in.
 	given, options Options
-	// issuer is this guard as it would be with the token strategy.
+	// issuer returns a copy of this guard with the token strategy, which issues its tokens.
 	issuer func() *Guard
 
 	watched       [watchedCount]string
@@ -60,22 +60,22 @@ type Guard struct {
 	secretID      bool
 	fingerprinter *fingerprint.Fingerprinter
 	recover       idem.RecoverFunc[[]byte]
-	nonce         [12]byte // keeps its recent requests apart from those of other routes
+	nonce         [12]byte // keeps this guard's entries in the cache of recent requests apart from other guards'
 
-	locker     *lock.Locker // nil for a route without a lock
-	lockFrom   []httpsyntax.Source
-	lockedTime time.Duration
+	locker        *lock.Locker // nil for a route without a lock
+	lockFrom      []httpsyntax.Source
+	lockedTimeout time.Duration
 
 	jwt      *jwtauth.Verifier
 	jwtFrom  httpsyntax.Source
 	sender   *webhook.Sender
 	idFields []string          // the parts of the id that are among the sender's signed fields
-	verifier *webhook.Verifier // nil where someone else verifies
+	verifier *webhook.Verifier // nil if Webhook.Verify or the upstream verifies
 }
 
 // New returns a guard that keeps its records through engine.
 func New(engine *idem.Engine, options Options) (*Guard, error) {
-	shared, err := newService(engine, options.Buffers)
+	shared, err := newSharedState(engine, options.Buffers)
 	if err != nil {
 		return nil, fmt.Errorf("idemhttp: %w", err)
 	}
@@ -98,15 +98,15 @@ func (g *Guard) With(change func(*Options)) (*Guard, error) {
 	if options.Strategy == StrategyWebhook && g.given.Strategy != StrategyWebhook {
 		options.dropInherited(&g.given)
 	}
-	return newGuard(g.service, options, &g.given)
+	return newGuard(g.sharedState, options, &g.given)
 }
 
-// newGuard checks the options. One that has no effect is an error, unless it is among the inherited ones.
-func newGuard(shared *service, options Options, inherited *Options) (*Guard, error) {
+// newGuard checks the options and builds a guard. An option that has no effect is an error, unless it was inherited.
+func newGuard(shared *sharedState, options Options, inherited *Options) (*Guard, error) {
 	if err := options.validate(inherited); err != nil {
 		return nil, fmt.Errorf("idemhttp: %w", err)
 	}
-	g := &Guard{service: shared, given: options, options: options.withDefaults(shared.engine.Policy())}
+	g := &Guard{sharedState: shared, given: options, options: options.withDefaults(shared.engine.Policy())}
 	g.prepare()
 	if err := g.setUpLock(); err != nil {
 		return nil, fmt.Errorf("idemhttp: %w", err)
@@ -115,7 +115,7 @@ func newGuard(shared *service, options Options, inherited *Options) (*Guard, err
 	return g, nil
 }
 
-// prepare works out from valid options what every request needs.
+// prepare parses valid options once, so that requests need not.
 func (g *Guard) prepare() {
 	options := &g.options
 	// None of these can fail, because validate has tried them.
@@ -136,9 +136,9 @@ func (g *Guard) prepare() {
 	g.fingerprinter = fingerprint.New(rules)
 
 	g.secretScope, g.secretID = slices.ContainsFunc(g.scope, g.isSecret), slices.ContainsFunc(g.id, g.isSecretID)
-	g.trusted = options.TrustsScope() && options.Strategy != StrategyWebhook // which is bound to no caller anyway
+	g.trusted = options.TrustsScope() && options.Strategy != StrategyWebhook // a webhook is bound to no caller
 	g.callerRule = newCallerRule(options.KeyHeader, g.credentials)
-	if options.Strategy == StrategyToken { // a form's cookies change under it
+	if options.Strategy == StrategyToken { // cookies often change between loading a form and sending it
 		g.credentials = slices.DeleteFunc(g.credentials, httpsyntax.Source.IsCookie)
 	}
 	g.watched = [...]string{keyLines: options.KeyHeader, contentTypeLines: "Content-Type", contentEncodingLines: contentEncoding}
@@ -156,7 +156,7 @@ func (g *Guard) Wrap(next http.Handler) http.Handler {
 			next.ServeHTTP(w, r)
 			return
 		}
-		protected := seam{g}.Protect(w, r, chain)
+		protected := adapterGuard{g}.Protect(w, r, chain)
 		if !protected {
 			g.pass(w, r, next)
 		}
@@ -177,7 +177,7 @@ func (g *Guard) pass(w http.ResponseWriter, r *http.Request, next http.Handler) 
 	}
 }
 
-// Refuse answers a request in the form of the guard's own refusals, as a handler does that could not get a lock.
+// Refuse answers a request in the form of the guard's own refusals. A handler can use it when, for example, it could not get a lock.
 //
 // A refusal that invites a retry is not a result. Inside a guard it is not stored, and the retry runs the handler again,
 // after any steps that it has finished. So give such a refusal only while the handler has done nothing outside its steps.
@@ -186,4 +186,4 @@ func (g *Guard) Refuse(w http.ResponseWriter, r *http.Request, refusal *idem.Err
 }
 
 // ForAdapter returns the guard as an adapter for a web framework needs it. See package adapter.
-func (g *Guard) ForAdapter() adapter.Guard { return seam{g} }
+func (g *Guard) ForAdapter() adapter.Guard { return adapterGuard{g} }

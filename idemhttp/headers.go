@@ -7,7 +7,7 @@ import (
 	"github.com/idem/idem/internal/httpsyntax"
 )
 
-// The headers that every protected request is asked for.
+// These index the headers that the guard reads from every protected request.
 const (
 	keyLines = iota
 	contentTypeLines
@@ -16,8 +16,8 @@ const (
 	watchedCount
 )
 
-// headerSet collects, in one pass over a request's headers, those that the guard
-// watches and those that say who the caller is. It is used with one of the two kinds of offer.
+// headerSet collects, in one pass over a request's headers, the headers that the guard reads and those
+// that say who the caller is. An adapter calls either Offer or OfferLine, never both.
 type headerSet struct {
 	watched *[watchedCount]string
 	found   [watchedCount]bool
@@ -41,7 +41,7 @@ func (h *headerSet) Offer(name string, lines []string) {
 	h.caller.AddHeader(name, lines...)
 }
 
-// OfferLine is Offer for one line, whose name has any case and whose bytes it does not keep.
+// OfferLine takes one line of a header, whose name may have any letter case. It does not keep the bytes.
 func (h *headerSet) OfferLine(name, line []byte) {
 	for number, watched := range h.watched {
 		if !httpsyntax.IsNamed(borrow(name), watched) {
@@ -55,7 +55,7 @@ func (h *headerSet) OfferLine(name, line []byte) {
 	h.caller.AddHeader(borrow(name), borrow(line))
 }
 
-// borrow shows bytes as a string without copying them, to a function that does not keep the string.
+// borrow returns bytes as a string without copying them. Pass the string only to a function that does not keep it.
 func borrow(text []byte) string { return unsafe.String(unsafe.SliceData(text), len(text)) }
 
 func (h *headerSet) get(number int) []string {

@@ -8,17 +8,16 @@ import (
 
 	"github.com/idem/idem"
 	"github.com/idem/idem/idemhttp/adapter"
-	"github.com/idem/idem/internal/fingerprint"
 	"github.com/idem/idem/internal/httpsyntax"
 )
 
-// httpView is a request of net/http, and the handlers after the guard. It implements [adapter.Request] and [adapter.Handler].
+// httpView presents a net/http request, and the handlers after the guard, as an [adapter.Request] and an [adapter.Handler].
 type httpView struct {
 	w        http.ResponseWriter // nil when only a token is issued
 	r        *http.Request
 	next     adapter.Chain
 	exchange *exchange
-	shown    *http.Request // to the user's functions
+	shown    *http.Request // the request as the user's functions see it
 	recorder *recorder     // of the last run of the handlers
 }
 
@@ -60,7 +59,7 @@ func (v *httpView) ReadBody(timeout time.Duration, spool adapter.Filler) error {
 	var controller *http.ResponseController
 	if server := serverOf(r); server != nil && server.ReadTimeout <= 0 && v.w != nil {
 		controller = http.NewResponseController(v.w)
-		// A writer that hides its connection leaves the deadline to the server.
+		// This fails for a writer that hides its connection. Then only the server's own deadlines apply.
 		_ = controller.SetReadDeadline(time.Now().Add(timeout))
 	}
 	size, err := spool.Fill(r.Body, r.ContentLength)
@@ -80,8 +79,8 @@ func (v *httpView) AbortBody() error {
 	return http.NewResponseController(v.w).SetReadDeadline(time.Now())
 }
 
-// readConsumedBody handles a body that outer middleware has read, as CSRF checks
-// do. Taking it for empty would make all requests with one key look the same.
+// readConsumedBody rebuilds a body that outer middleware has already read, as CSRF checks do, or refuses the request.
+// Treating that body as empty would make all requests with one key look the same.
 func (v *httpView) readConsumedBody(spool adapter.Filler) error {
 	if len(v.r.PostForm) == 0 || v.r.MultipartForm != nil {
 		return &idem.Error{Code: idem.ErrBodyIncomplete, Detail: "The server read the request body before checking its key, " +
@@ -96,27 +95,30 @@ func serverOf(r *http.Request) *http.Server {
 	return server
 }
 
-// heldRequest is a request whose body is read from the guard's copy.
-type heldRequest struct {
-	request http.Request
-	body    lentBody
+// newHTTPExchange returns an exchange for a net/http request, which is in x.view. Its Close must follow.
+func (g *Guard) newHTTPExchange(w http.ResponseWriter, r *http.Request, next adapter.Chain) *exchange {
+	x := g.newExchange()
+	x.view = httpView{w: w, r: r, next: next, exchange: x}
+	return x
 }
 
-func (h *heldRequest) start(ctx context.Context, r *http.Request, body fingerprint.Body) *http.Request {
-	h.request = *r.WithContext(ctx)
-	h.request.Body, h.request.ContentLength = h.body.lend(body), body.Len()
-	// With GetBody, a transport may send the request again on its own.
-	h.request.GetBody, h.request.TransferEncoding = nil, nil
-	if body.Len() == 0 {
-		h.request.Body = http.NoBody
-	}
-	return &h.request
+// Run implements [adapter.Handler].
+func (v *httpView) Run(ctx context.Context) idem.Report {
+	x := v.exchange
+	// The request and the recorder are never pooled, since a goroutine of the handler could outlive the request.
+	call := &struct {
+		request  handlerRequest
+		recorder recorder
+	}{recorder: recorder{w: v.w, x: x}}
+	v.recorder = &call.recorder
+	x.outer = snapshot(x.outer, v.w.Header())
+	report := call.recorder.capture(func() adapter.Ending {
+		defer call.request.end(v.r)
+		return v.next.Serve(&call.recorder, call.request.start(ctx, v.r, x.parts.Body))
+	})
+	report.Final = report.Final || !v.next.Repeatable() || call.recorder.hasBegunToSend()
+	return report
 }
 
-func (h *heldRequest) end(original *http.Request) {
-	_ = h.body.Close() // cannot fail
-	// The server cleans up after the original request only.
-	if form := h.request.MultipartForm; form != nil && form != original.MultipartForm {
-		_ = form.RemoveAll()
-	}
-}
+// Discard implements [adapter.Handler].
+func (v *httpView) Discard() { v.recorder.discard(v.exchange) }

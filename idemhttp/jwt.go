@@ -17,11 +17,11 @@ type JWT struct {
 	KeySetURL string
 	// PublicKeys are PEM keys or certificates.
 	PublicKeys []string
-	// Secrets are for HS256 and its kin, and have at least as many bytes as the hash.
+	// Secrets are for HS256, HS384 and HS512. Each must have at least as many bytes as the hash.
 	Secrets []string
-	// Issuer, if set, must be the token's.
+	// Issuer, if set, must equal the token's iss claim.
 	Issuer string
-	// Audience must share a name with the token's. Default: the token must name none.
+	// Audience lists names, one of which must be in the token's aud claim. Default: the token must have no audience.
 	Audience []string
 	// From is "header:NAME" or "cookie:NAME". Default: the Authorization header, with or without "Bearer".
 	From string
@@ -50,7 +50,7 @@ func (j *JWT) verifier(set *jwtauth.KeySet) (*jwtauth.Verifier, error) {
 	return jwtauth.New(jwtauth.Options{Set: set, PublicKeys: j.PublicKeys, Secrets: j.Secrets, Issuer: j.Issuer, Audience: j.Audience})
 }
 
-// claim has no values for a request with no JWT, and refuses one with a bad JWT.
+// claim returns the values of a claim in the request's JWT. It returns none if there is no JWT, and a refusal if the JWT is invalid.
 func (x *exchange) claim(name *jwtauth.Name) ([]string, error) {
 	if x.claims == nil {
 		values, _ := x.values(&x.guard.jwtFrom) // a header or a cookie cannot fail

@@ -27,8 +27,8 @@ func (x *exchange) mayGoWithoutKey() bool {
 	return len(x.headers.get(keyLines)) == 0 && (!g.mustHaveKey(x.req) || g.locker == nil && isUpgrade(x.req))
 }
 
-// mustHaveKey reports whether a request that is not safe is refused without a key. Many clients send a key
-// only with POST and PATCH, since HTTP calls PUT and DELETE idempotent. So those need one only where a route names them.
+// mustHaveKey reports whether a write is refused if it has no key. Many clients send a key only with POST and PATCH,
+// since HTTP calls PUT and DELETE idempotent. So a PUT or a DELETE needs a key only if its route names that method.
 func (g *Guard) mustHaveKey(req adapter.Request) bool {
 	if !g.options.Required {
 		return false
@@ -37,8 +37,8 @@ func (g *Guard) mustHaveKey(req adapter.Request) bool {
 	return method == http.MethodPost || method == http.MethodPatch || httpsyntax.MethodOf(g.options.Route) == method || req.RouteNamesMethod()
 }
 
-// isUpgrade reports whether a request asks to leave HTTP. An offer of h2c does
-// not: some clients, Java's among them, add it to ordinary requests.
+// isUpgrade reports whether a request asks to switch to another protocol, such as WebSocket. An offer of
+// h2c does not count, because some clients, Java's among them, add it to ordinary requests.
 func isUpgrade(req adapter.Request) bool {
 	protocols := req.Header("Upgrade")
 	return first(protocols) != "" && !httpsyntax.HasToken(protocols, "h2c") && httpsyntax.HasToken(req.Header("Connection"), "upgrade")

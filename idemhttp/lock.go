@@ -14,11 +14,11 @@ import (
 	"github.com/idem/idem/lock"
 )
 
-// Lock names the lock that a request holds while its handler runs. It is taken after the claim, so a replay does
-// not wait for it, and also for a request without a key. GET and the other safe methods take none.
+// Lock names the lock that a request holds while its handler runs. The lock is taken after the claim, so a replay does
+// not wait for it. A request without a key takes the lock too. GET and the other safe methods take no lock.
 // The handler finds the fencing token with [lock.Token].
 type Lock struct {
-	// Locker has the locks. The guard's Policy.Wait and Policy.Lease, if set, override its own.
+	// Locker takes the locks. The guard's Policy.Wait and Policy.Lease, if set, override the locker's.
 	Locker *lock.Locker
 	// From takes the name from these sources, such as "path:sku". Each must have one value.
 	From []string
@@ -28,10 +28,10 @@ type Lock struct {
 
 func (l *Lock) isSet() bool { return len(l.From) > 0 || l.Name != nil }
 
-// maxLockWait keeps its sum with the run timeout from overflowing.
+// maxLockWait limits the wait for a lock, so that adding the wait to the run timeout cannot overflow.
 const maxLockWait = 24 * time.Hour
 
-// setUpLock lengthens the run by the wait for the lock, so that a handler which has waited still has all its time.
+// setUpLock derives the route's locker. It adds the wait for the lock to the run timeout, so that a handler which has waited still has all its time.
 func (g *Guard) setUpLock() error {
 	policy := &g.options.Policy
 	if !g.options.Lock.isSet() {
@@ -40,16 +40,16 @@ func (g *Guard) setUpLock() error {
 		return errors.New("a lock is named, but Lock.Locker is nil: make one with lock.New")
 	}
 	wait := min(cmp.Or(policy.Wait, g.options.Lock.Locker.Policy().Wait), maxLockWait)
-	g.lockedTime = cmp.Or(policy.Timeout, g.engine.Policy().Timeout)
+	g.lockedTimeout = cmp.Or(policy.Timeout, g.engine.Policy().Timeout)
 	// A request can go on running upstream after this process has died or given up on it. So a lock
 	// that is not unlocked stays taken for as long as a request may run.
-	grace := max(g.lockedTime, g.options.Lock.Locker.Policy().Grace)
+	grace := max(g.lockedTimeout, g.options.Lock.Locker.Policy().Grace)
 	g.locker = g.options.Lock.Locker.With(lock.Policy{Wait: wait, Lease: policy.Lease, Grace: grace})
 	g.lockFrom, _ = httpsyntax.ParseSources(g.options.Lock.From) // validated
 	for i := range g.lockFrom {
-		g.lockFrom[i].Decodes = true // or a client could spell its way past the lock
+		g.lockFrom[i].Decodes = true // otherwise "tea" and "%74ea" would be two locks
 	}
-	policy.Timeout = g.lockedTime + max(wait, 0)
+	policy.Timeout = g.lockedTimeout + max(wait, 0)
 	return policy.Validate()
 }
 
@@ -83,7 +83,7 @@ type routeLock struct {
 
 // takeLock waits for the request's lock. An error is a refusal.
 func (x *exchange) takeLock(ctx context.Context) (*routeLock, error) {
-	// The lock is held until a transaction further out has committed. If idem cannot see that commit, the handler must not run.
+	// The lock is held until an outer transaction has committed. If idem cannot see that commit, the handler must not run.
 	if err := idem.AfterTransaction(x.req.Context(), func() {}); err != nil {
 		return nil, &idem.Error{Code: idem.ErrRolledBack, Err: err,
 			Detail: "This request's lock could not be held until its commit, so it was not run. Tell the service's developer."}
@@ -97,7 +97,7 @@ func (x *exchange) takeLock(ctx context.Context) (*routeLock, error) {
 	}
 	l := &routeLock{held: held}
 	l.ctx.held = held.Context()
-	l.ctx.Context, l.stop = context.WithTimeoutCause(held.Context(), x.guard.lockedTime, idem.ErrRunTimeout)
+	l.ctx.Context, l.stop = context.WithTimeoutCause(held.Context(), x.guard.lockedTimeout, idem.ErrRunTimeout)
 	context.AfterFunc(l.ctx.Context, l.lapseIfLate)
 	return l, nil
 }
@@ -110,7 +110,7 @@ func (l *routeLock) interruption() error {
 	return nil
 }
 
-// lapseIfLate keeps a handler that hangs from holding the lock for ever.
+// lapseIfLate stops renewing the lock at the route's timeout, so that a handler which hangs cannot hold it for ever.
 func (l *routeLock) lapseIfLate() {
 	if errors.Is(context.Cause(&l.ctx), idem.ErrRunTimeout) {
 		l.held.Abandon()
@@ -125,11 +125,11 @@ func (l *routeLock) end(outer context.Context, mayBeRunning bool) {
 		l.held.Abandon()
 		return
 	}
-	// The locker has logged a lost lock, idemsql has logged a commit that it cannot see, and the work's own answer stands.
+	// The handler's answer stands whatever happens here. The locker logs a lost lock, and idemsql logs a commit that it cannot see.
 	_ = idem.AfterTransaction(outer, func() { _ = l.held.Unlock() })
 }
 
-// lockedContext asks the lock's own context first, which makes that context look at its lease.
+// lockedContext asks the lock's own context first, which makes that context check its lease.
 // So a handler learns at once that the lock has lapsed while the process was paused.
 type lockedContext struct {
 	context.Context

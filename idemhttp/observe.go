@@ -10,6 +10,7 @@ import (
 // DefaultRoute is the name under which metrics and traces show a route that has no name of its own.
 const DefaultRoute = "default"
 
+// arrive sets the exchange's context, and tells the engine's observers of the request.
 func (x *exchange) arrive() {
 	g := x.guard
 	x.ctx, x.request.Strategy = x.req.Context(), string(g.options.Strategy)
@@ -37,7 +38,7 @@ func (x *exchange) noteProxyRefusal() {
 	}
 }
 
-func (x *exchange) trace(outcome string, status int) {
+func (x *exchange) logRequest(outcome string, status int) {
 	if ctx, log := x.req.Context(), x.guard.log; log.Enabled(ctx, slog.LevelDebug) {
 		log.DebugContext(ctx, "request", "outcome", outcome, "status", status,
 			"method", x.parts.Method, "path", x.parts.Path, "key", x.request.Key)

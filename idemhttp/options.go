@@ -38,8 +38,8 @@ type Options struct {
 	Scope func(*http.Request) string
 	// ScopeFrom takes the scope from these sources instead. Each must have one value.
 	ScopeFrom []string
-	// ScopeTrusted says that a client cannot forge ScopeFrom, because something
-	// in front sets it. The scope then replaces the check of Credentials.
+	// ScopeTrusted says that a client cannot forge ScopeFrom, because a proxy or middleware
+	// in front of the guard sets it. The scope then replaces the check of Credentials.
 	ScopeTrusted bool
 	// Credentials are further sources that a repeat must share with the first request. Unless the scope is
 	// trusted, a repeat must always share the client certificate and every header whose name says credential,
@@ -55,7 +55,8 @@ type Options struct {
 
 	// Ignore names fields that may differ between repeats: "json:a.b", "form:NAME" or "query:NAME".
 	Ignore []string
-	// CompareBytes compares the query and body byte for byte. Default: by meaning.
+	// CompareBytes compares the query and body byte for byte. Default: they are parsed first,
+	// so that white space and the order of JSON members or form fields do not count.
 	CompareBytes bool
 
 	// RejectDuplicates answers a repeat with 409 duplicate. ReplayDuplicates answers it
@@ -76,12 +77,12 @@ type Options struct {
 	// the server has a ReadTimeout. Default: 60 s.
 	BodyTimeout time.Duration
 
-	// Lock makes different requests about one thing take turns. Default: none.
+	// Lock makes different requests about one thing, such as one product's stock, run one at a time. Default: no lock.
 	Lock Lock
 
 	// Policy overrides the engine's.
 	Policy idem.Policy
-	// Outcome says what a response means, for APIs whose status does not. Default: [ByStatus].
+	// Outcome says what a response means for its record, for APIs whose status does not tell. Default: [ByStatus].
 	Outcome func(Response) Outcome
 	// Recover is asked about a record whose outcome is unknown. Default: it stays unknown.
 	Recover idem.RecoverFunc[Response]
@@ -94,15 +95,15 @@ type Options struct {
 }
 
 // Buffers limit what all protected requests together may hold. A body that does not fit in memory goes to disk.
-// When the disk's limit is reached too, clients that have stalled are cut off, and if that does not make room,
+// When the disk's limit is reached too, clients that have stalled are cut off, and if that frees too little,
 // large requests are refused as overloaded. Bodies of up to 16 KiB are never counted or refused.
 type Buffers struct {
 	// MaxMemoryBytes limits the request and response bodies in memory. Default: 256 MiB, and at most an eighth of GOMEMLIMIT.
 	MaxMemoryBytes int64
 	// MaxSpoolBytes limits the bodies on disk, where requests over 1 MiB always go. Default: 4 GiB.
-	// First responses, whose work has run, may take it to four times that.
+	// The responses of work that has already run may use up to four times as much.
 	MaxSpoolBytes int64
-	// SpoolDir is where they go. Default: os.TempDir().
+	// SpoolDir is the directory for bodies on disk. Default: os.TempDir().
 	SpoolDir string
 }
 
@@ -116,7 +117,7 @@ func DefaultCredentials() []string {
 	return []string{"header:Authorization", "header:Cookie", "header:X-Api-Key", "header:Api-Key", "header:X-Auth-Token", "tls:client-certificate"}
 }
 
-// withDefaults returns what valid options come to, on an engine with this policy.
+// withDefaults returns valid options with their defaults filled in, for an engine with this policy.
 func (o Options) withDefaults(engine idem.Policy) Options {
 	o.Strategy = cmp.Or(o.Strategy, StrategyKey)
 	o.KeyHeader = http.CanonicalHeaderKey(cmp.Or(o.KeyHeader, DefaultKeyHeader))
@@ -133,7 +134,7 @@ func (o Options) withDefaults(engine idem.Policy) Options {
 	return o
 }
 
-// TrustsScope reports whether the scope alone proves the caller. One part that a client can choose spoils that.
+// TrustsScope reports whether the scope alone proves who the caller is. It does not if a client can choose any part of it.
 func (o Options) TrustsScope() bool {
 	scope, _ := httpsyntax.ParseSources(o.ScopeFrom)
 	return o.Scope != nil || o.ScopeTrusted || len(scope) > 0 && !slices.ContainsFunc(scope, func(s httpsyntax.Source) bool { return s.Kind != "jwt" })

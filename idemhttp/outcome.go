@@ -2,7 +2,6 @@ package idemhttp
 
 import (
 	"fmt"
-	"net/http"
 	"slices"
 
 	"github.com/idem/idem"
@@ -10,21 +9,13 @@ import (
 	"github.com/idem/idem/internal/httpsyntax"
 )
 
-// Response is a handler's answer.
-type Response struct {
-	Status int
-	Header http.Header
-	// Body reaches Options.Outcome uncompressed, or nil if it is too large to keep.
-	Body []byte
-}
-
 // Outcome is what a response means for its record.
 type Outcome int
 
 const (
-	// ByStatus releases on 401, 403, 408, 425, 429, and 503 with Retry-After. It
-	// leaves 502 and 504 unknown, gives other server errors to the failure
-	// policy, and stores the rest. Under every strategy but key, any 4xx releases.
+	// ByStatus lets the status decide. The key is freed on 401, 403, 408, 425, 429, and 503 with Retry-After.
+	// A 502 or 504 leaves the record unknown. Other server errors follow the failure policy, and every
+	// other response is stored. Under every strategy but [StrategyKey], any 4xx frees the key.
 	// A gRPC, gRPC-Web or streaming Connect call is judged by its own status, as package idemgrpc would judge it.
 	ByStatus Outcome = iota
 	// Store keeps the response and replays it.
@@ -35,7 +26,7 @@ const (
 	Unknown
 )
 
-// forEngine reports false for ByStatus, which decides nothing.
+// forEngine translates o to the engine's outcome. It reports false for ByStatus, which leaves the decision to the status.
 func (o Outcome) forEngine() (outcome idem.Outcome, decided bool) {
 	switch o {
 	case Store:
@@ -50,7 +41,8 @@ func (o Outcome) forEngine() (outcome idem.Outcome, decided bool) {
 
 // OutcomeByCode returns an Options.Outcome for APIs that answer 200 with a code
 // of their own. It reads the code from the response, as "json:a.b" or
-// "header:NAME". Codes that are not listed go by status.
+// "header:NAME". The codes in release free the key, and those in unknown leave the record unknown.
+// For a code that is not listed, the response's status decides.
 func OutcomeByCode(from string, release, unknown []string) (func(Response) Outcome, error) {
 	source, err := httpsyntax.ParseSource(from)
 	if err != nil || source.Kind != "json" && source.Kind != "header" {
@@ -67,7 +59,7 @@ func OutcomeByCode(from string, release, unknown []string) (func(Response) Outco
 		switch {
 		case slices.ContainsFunc(codes, func(code string) bool { return slices.Contains(unknown, code) }):
 			return Unknown
-		// With several codes, as for a batch, one that is not listed may stand for work that happened.
+		// A batch has several codes. All must be listed, because any other code may stand for work that happened.
 		case len(codes) > 0 && !slices.ContainsFunc(codes, func(code string) bool { return !slices.Contains(release, code) }):
 			return Release
 		}

@@ -4,7 +4,7 @@ import (
 	"github.com/idem/idem/internal/fingerprint"
 )
 
-// read takes from the request what names its record and its lock, and what says who its caller is.
+// read reads the parts of the request that name its record and its lock, and that say who its caller is.
 func (x *exchange) read() error {
 	if err := x.readIdentity(); err != nil || x.guard.locker == nil {
 		return err
@@ -47,12 +47,12 @@ func (x *exchange) readBody() error {
 	if err := x.req.ReadBody(x.guard.options.BodyTimeout, &x.spool); err != nil {
 		return err
 	}
-	x.spool.show(&x.parts.Body)
+	x.spool.pointTo(&x.parts.Body)
 	return nil
 }
 
-// describe completes the engine's request. A retry that the guard has seen recently does without it.
-func (x *exchange) describe() error {
+// completeRequest fills in the rest of the engine's request. A retry that is found among the recent requests skips this work.
+func (x *exchange) completeRequest() error {
 	g, r := x.guard, &x.request
 	r.Method, r.Path, r.HoldResult = x.parts.Method, x.parts.Path, true
 	r.SecretScope, r.TrustedScope, r.Recover = g.secretScope, g.trusted, g.recover

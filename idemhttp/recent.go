@@ -12,8 +12,8 @@ import (
 
 const recentSets = 1 << 14
 
-// recent remembers which record each of up to 32,000 recent requests belongs to.
-// A retry with the very same bytes is then neither parsed nor hashed again, and
+// recent is a cache that maps each of up to 32,000 recent requests to its record.
+// A retry with exactly the same bytes is then neither parsed nor hashed again, and
 // costs the store a read in place of a claim.
 //
 // Requests are told apart by a GCM tag under a key that never leaves the process.
@@ -28,17 +28,17 @@ type requestTag [16]byte
 
 func (t *requestTag) half(i int) uint64 { return binary.LittleEndian.Uint64(t[8*i:]) }
 
-// recentEntry fills a cache line and needs no lock. The owner is masked with the
-// whole tag, so an entry that is torn, or another request's, yields an owner
-// that no record has, and the request takes the long way.
+// recentEntry fills a cache line and needs no lock. The owner is XORed with the whole tag.
+// So an entry that is half written, or that belongs to another request, yields an owner that
+// no record has, and the request is handled as if the cache had missed.
 type recentEntry struct {
-	check atomic.Uint64
-	id    [4]atomic.Uint64
-	owner [2]atomic.Uint64
-	turn  atomic.Bool
+	check  atomic.Uint64
+	id     [4]atomic.Uint64
+	owner  [2]atomic.Uint64
+	toggle atomic.Bool // the first entry of a set is the older if both have the same value here
 }
 
-// newRecent returns nil where policy forbids GCM with a chosen nonce.
+// newRecent returns an empty cache. It returns nil in FIPS 140-only mode, which forbids GCM with a chosen nonce.
 func newRecent() *recent {
 	var key [16]byte
 	_, _ = rand.Read(key[:])          // never fails
@@ -50,7 +50,7 @@ func newRecent() *recent {
 	return &recent{mac: mac, sets: new([recentSets][2]recentEntry)}
 }
 
-// find returns the tag's entry, or else the one that it would replace.
+// find returns the tag's entry, or else the older of the two entries in the tag's set, which the tag would replace.
 func (r *recent) find(tag *requestTag) (entry *recentEntry, found bool) {
 	set := &r.sets[tag.half(0)%recentSets]
 	for way := range set {
@@ -58,7 +58,7 @@ func (r *recent) find(tag *requestTag) (entry *recentEntry, found bool) {
 			return &set[way], true
 		}
 	}
-	if set[0].turn.Load() != set[1].turn.Load() {
+	if set[0].toggle.Load() != set[1].toggle.Load() {
 		return &set[1], false
 	}
 	return &set[0], false
@@ -81,18 +81,18 @@ func (e *recentEntry) store(tag *requestTag, receipt idem.Receipt) {
 		e.owner[i].Store(binary.LittleEndian.Uint64(receipt.Owner[8*i:]) ^ tag.half(i))
 	}
 	if e.check.Swap(tag.half(1)) != tag.half(1) {
-		e.turn.Store(!e.turn.Load()) // the two of a set take turns
+		e.toggle.Store(!e.toggle.Load()) // so the other entry of the set is replaced next
 	}
 }
 
-// tagRequest covers all that the record's identity and its match depend on. It
-// reports false for a request that is not remembered.
+// tagRequest sets x.tag from everything that decides which record the request belongs to, and whether
+// it matches that record. It reports false for a request that is not cached.
 func (x *exchange) tagRequest() bool {
 	g, r, parts := x.guard, &x.request, &x.parts
-	if g.recent == nil || parts.Body.File != nil || g.options.Strategy == StrategyWebhook { // which has no fingerprint to spare
+	if g.recent == nil || parts.Body.File != nil || g.options.Strategy == StrategyWebhook { // a webhook has no fingerprint, so the cache would save nothing
 		return false
 	}
-	// Behind the body there is usually room for the rest, which saves copying it.
+	// A small body's buffer usually has free capacity. Appending the other parts to it saves copying the body.
 	body := parts.Body.Bytes
 	var text []byte
 	if len(body) <= smallBuffer {
@@ -101,7 +101,7 @@ func (x *exchange) tagRequest() bool {
 	text = appendPart(appendPart(appendPart(text, r.Key), r.Scope), r.Credentials)
 	text = appendPart(appendPart(appendPart(text, parts.Method), parts.Host), parts.Path)
 	text = appendPart(appendPart(appendPart(text, parts.Query), parts.ContentType), r.Variant)
-	// A mark that is never zero, and zeros to the end of the block, where GCM is quickest.
+	// The text ends in a marker that is never zero. Zeros then pad it to whole blocks, on which GCM is quickest.
 	mark := uint64(1)
 	if parts.Compressed {
 		mark = 2
@@ -116,7 +116,7 @@ func (x *exchange) tagRequest() bool {
 	return true
 }
 
-// appendPart puts the length last, since the body in front has none.
+// appendPart appends a part and then its length. The length comes last because the body, at the front, has no length before it.
 func appendPart[T string | []byte](text []byte, part T) []byte {
 	if len(part) > 0 {
 		text = append(text, part...)
@@ -124,8 +124,8 @@ func appendPart[T string | []byte](text []byte, part T) []byte {
 	return binary.LittleEndian.AppendUint32(text, uint32(len(part)))
 }
 
-// replayRecent answers a request that the guard has recently seen, byte for byte, from the record that it met then.
-// If the answer is no replay, the entry, unless it is nil, is the place to remember this request.
+// replayRecent answers a request that the guard has recently seen, byte for byte, from the record that it belonged to then.
+// If it has no replay, the entry that it returns, unless that is nil, is the place to cache this request.
 func (x *exchange) replayRecent() (entry *recentEntry, answer idem.Answer) {
 	tagged := x.tagRequest()
 	if !tagged {

@@ -15,7 +15,7 @@ func TestTagCoversAllThatNamesOrMatchesARecord(t *testing.T) {
 		"Request.Policy": "no part of a replay", "Request.Recover": "no part of a replay", "Request.IfNew": "no part of a replay",
 		"Request.HoldResult": "no part of a replay", "Input.Found": "an output",
 	}
-	guard := &Guard{service: &service{recent: newRecent()}}
+	guard := &Guard{sharedState: &sharedState{recent: newRecent()}}
 	tagAfter := func(change func(*exchange)) requestTag {
 		x := &exchange{guard: guard}
 		change(x)

@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/http"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -18,10 +17,10 @@ import (
 
 var errHandlerDone = errors.New("idemhttp: write after the handler returned")
 
-// recorder holds a response back until it is stored. An event stream, or a body
-// too large to store, flows on at once and only its end is held back.
+// recorder is the handler's http.ResponseWriter. It holds a response back until the response is stored.
+// An event stream, or a body too large to store, is sent as it is written, and only its end is held back.
 //
-// A client that has gone is hidden from the handler, whose work must finish.
+// The recorder hides from the handler that the client has gone, because the handler's work must finish.
 type recorder struct {
 	w http.ResponseWriter
 
@@ -35,12 +34,12 @@ type recorder struct {
 	trailers []adapter.Field
 }
 
-// stream is a response that has started to flow.
+// stream is a response that is sent while the handler writes it.
 type stream struct {
 	lastByte []byte      // of a body whose length is declared
 	unwatch  func() bool // stops the watch for a client that does not read
 
-	// The watch cannot take the recorder's lock, which a stuck write holds.
+	// The callback that unwatch stops has its own mutex, because a stuck write holds the recorder's.
 	mu    sync.Mutex
 	ended bool
 }
@@ -50,7 +49,7 @@ func (rec *recorder) Header() http.Header { return rec.w.Header() }
 // Unwrap lets http.ResponseController reach the deadlines.
 func (rec *recorder) Unwrap() http.ResponseWriter { return rec.w }
 
-// Hijack would let bytes bypass the record.
+// Hijack always fails, because bytes written to the connection would not be recorded.
 func (rec *recorder) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	return nil, nil, fmt.Errorf("idemhttp: a protected request cannot be hijacked: %w", http.ErrNotSupported)
 }
@@ -76,7 +75,7 @@ func (rec *recorder) start(status int) {
 	}
 	isEventStream := rec.x.recordHead(status, rec.w.Header())
 	if isEventStream && httpsyntax.BodyAllowed(status) {
-		rec.flow()
+		rec.startStream()
 	}
 }
 
@@ -99,15 +98,15 @@ func (rec *recorder) Write(part []byte) (int, error) {
 	}
 	kept := x.recordBody(part)
 	if !kept && rec.stream == nil {
-		rec.flow()
+		rec.startStream()
 		x.sendRecorded(rec.w)
 	}
 	if rec.stream != nil {
-		flowing := part
+		toSend := part
 		if int64(len(part)) == missing {
-			flowing, rec.stream.lastByte = part[:len(part)-1], []byte{part[len(part)-1]}
+			toSend, rec.stream.lastByte = part[:len(part)-1], []byte{part[len(part)-1]}
 		}
-		x.send(rec.w, flowing)
+		x.send(rec.w, toSend)
 	}
 	return len(part), nil
 }
@@ -119,14 +118,15 @@ func (rec *recorder) Flush() {
 		return
 	}
 	rec.start(http.StatusOK)
-	// With a declared length of zero, the headers are the end.
+	// If the declared length is zero, the headers are the whole response, so they are not flushed before it is stored.
 	rec.flushed = true
 	if rec.stream != nil && (rec.x.missing() != 0 || rec.stream.lastByte != nil) {
 		_ = http.NewResponseController(rec.w).Flush() // the client has gone
 	}
 }
 
-func (rec *recorder) flow() {
+// startStream sends the status and the headers without waiting for the response to be stored.
+func (rec *recorder) startStream() {
 	header := rec.w.Header()
 	late := snapshot(nil, header)
 	restore(header, rec.x.fields)
@@ -136,7 +136,7 @@ func (rec *recorder) flow() {
 	}
 	s := &stream{}
 	rec.stream = s
-	// When the work is cancelled, a handler that is stuck on its client must get free.
+	// When the work is cancelled, an expired deadline frees a handler that is stuck writing to its client.
 	s.unwatch = context.AfterFunc(rec.x.work, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -159,33 +159,6 @@ func (rec *recorder) detach() {
 	}
 }
 
-// unchanged reports whether the header is as it was, and has nothing to do with trailers.
-func unchanged(header http.Header, fields []adapter.Field) bool {
-	return len(header) == len(fields) && !slices.ContainsFunc(fields, func(field adapter.Field) bool {
-		return strings.HasPrefix(field.Name, "Trailer") || !slices.Equal(header[field.Name], field.Values)
-	})
-}
-
-func trailersOf(header http.Header, frozen []adapter.Field) (trailers []adapter.Field) {
-	var announced []string
-	if i := slices.IndexFunc(frozen, func(field adapter.Field) bool { return field.Name == "Trailer" }); i >= 0 {
-		announced = frozen[i].Values
-	}
-	for name, values := range header {
-		if bare, prefixed := strings.CutPrefix(name, http.TrailerPrefix); prefixed || httpsyntax.HasToken(announced, name) {
-			trailers = append(trailers, adapter.Field{Name: http.CanonicalHeaderKey(bare), Values: values})
-		}
-	}
-	return trailers
-}
-
-// limitSlowClient ends the sending of a large response in time, unless the server has a limit of its own.
-func limitSlowClient(w http.ResponseWriter, r *http.Request) {
-	if server := serverOf(r); server != nil && server.WriteTimeout <= 0 {
-		_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(adapter.SlowClientTime)) // not every writer has one
-	}
-}
-
 // finish sends what was held back.
 func (rec *recorder) finish(x *exchange, r *http.Request) {
 	if rec.ending != adapter.Answered { // middleware further out is going to answer
@@ -195,7 +168,7 @@ func (rec *recorder) finish(x *exchange, r *http.Request) {
 	if rec.stream != nil {
 		x.send(rec.w, rec.stream.lastByte)
 	} else {
-		for _, trailer := range trailers { // keeps a short body from getting a length, which rules trailers out
+		for _, trailer := range trailers { // otherwise a short body would get a Content-Length, which rules trailers out
 			rec.w.Header()[http.TrailerPrefix+trailer.Name] = nil
 		}
 		rec.w.WriteHeader(x.status)

@@ -21,7 +21,7 @@ type Refusal struct {
 	Code   idem.Code
 	// Detail names the cause and the remedy.
 	Detail string
-	// Retry says whether sending the same request again can help, and RetryAfter, unless zero, when.
+	// Retry says whether sending the same request again can help. RetryAfter, unless it is zero, says how long to wait first.
 	Retry      bool
 	RetryAfter time.Duration
 	// FirstStatus and Location describe the first response, for result-not-stored.
@@ -39,7 +39,7 @@ func (g *Guard) writeRefusal(w http.ResponseWriter, r *http.Request, refusal Ref
 	refusal.write(w, r.Header["Accept"])
 }
 
-// refusalFor says how an error is answered.
+// refusalFor turns an error into the refusal that answers it.
 func (g *Guard) refusalFor(err error) Refusal {
 	e, ok := errors.AsType[*idem.Error](err)
 	if !ok { // the request's context ended while it waited
@@ -78,7 +78,7 @@ func (g *Guard) status(e *idem.Error) int {
 	case idem.ErrStoreUnavailable, idem.ErrOverloaded, idem.ErrRolledBack:
 		return http.StatusServiceUnavailable
 	case idem.ErrOutcomeUnknown:
-		// Only the caller who saw it happen has a cause.
+		// Only the request that ran the handler has a cause. Its repeats get 500.
 		if errors.Is(e.Err, idem.ErrRunTimeout) {
 			return http.StatusGatewayTimeout
 		} else if e.Err != nil {
@@ -139,7 +139,44 @@ func (r *Refusal) write(w http.ResponseWriter, accept []string) {
 	_, _ = w.Write(body) // the client has gone
 }
 
-// wantsPage goes by the first type, as browsers put HTML first and API clients do not.
+// wantsPage reports whether the client is a browser. Browsers put HTML first in Accept, and API clients do not.
 func wantsPage(accept []string) bool {
 	return strings.HasPrefix(strings.ToLower(strings.TrimSpace(first(accept))), "text/html")
+}
+
+func (g *Guard) errDuplicate() *idem.Error {
+	detail := "This request has already been handled, and was not run again."
+	switch g.options.Strategy {
+	case StrategyKey:
+		detail += " Use a new key only for a new operation."
+	case StrategyDigest:
+		detail = "An identical request has been made recently, so this one was not run. Check whether the first took effect. " +
+			"To do the same again on purpose, change something in the request, or wait."
+	}
+	return &idem.Error{Code: idem.ErrDuplicate, Detail: detail}
+}
+
+// reword rewrites the engine's refusals, which speak of keys, for the strategies whose callers send no key.
+func (g *Guard) reword(err error) error {
+	strategy := g.options.Strategy
+	refusal, ok := errors.AsType[*idem.Error](err)
+	if !ok || strategy == StrategyKey {
+		return err
+	}
+	reworded := *refusal
+	switch code := refusal.Code; {
+	case strategy == StrategyDigest && (code == idem.ErrCallerMismatch || code == idem.ErrKeyReused):
+		return g.errDuplicate()
+	case code == idem.ErrCallerMismatch:
+		reworded.Detail = "The first request of this kind came with other credentials or for another account, and may have succeeded. Look its result up."
+	case code == idem.ErrKeyReused && strategy == StrategyToken:
+		reworded.Detail = "This form has already been sent with other content. Check what became of that, and load the form afresh to send another."
+	case code == idem.ErrKeyReused:
+		reworded.Detail = "This id was first sent with different content. Repeat that request unchanged, or use a new id for a new one."
+	case code == idem.ErrInProgress:
+		reworded.Detail = "The first copy of this request is still being handled. Send it again shortly, unchanged."
+	case code == idem.ErrOutcomeUnknown && !refusal.Retry:
+		reworded.Detail = "This request was started but its outcome was not recorded, so it may or may not have taken effect. Find out before you try anew."
+	}
+	return &reworded
 }

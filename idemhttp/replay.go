@@ -21,15 +21,15 @@ type notStored struct {
 
 func (n notStored) Error() string { return fmt.Sprintf("the first response had status %d", n.status) }
 
-// keepResult takes the result that Replay is to write. A large one must have its place in a budget,
-// since a slow client can keep it for long.
+// keepResult keeps the result for Replay to write. A large result counts against a budget,
+// since a slow client can keep it in use for long.
 func (x *exchange) keepResult(receipt idem.Receipt, result []byte) (err error) {
 	var stored storedResponse
 	if len(result) <= smallBuffer || !stored.decode(result) || stored.notStored {
 		x.result = result
 		return nil
 	}
-	x.held, err = x.guard.hold(receipt, stored, result)
+	x.large, err = x.guard.openReplay(receipt, stored, result)
 	return err
 }
 
@@ -38,8 +38,8 @@ func (x *exchange) Replay(w http.ResponseWriter) error {
 	var stored storedResponse
 	var body fingerprint.Body
 	readable := true
-	if x.held != nil {
-		stored, body = x.held.stored, x.held.body()
+	if x.large != nil {
+		stored, body = x.large.stored, x.large.body()
 	} else {
 		readable = stored.decode(x.result)
 		body.Bytes = stored.body
@@ -58,7 +58,7 @@ func (x *exchange) Replay(w http.ResponseWriter) error {
 		stored.status = http.StatusOK
 	}
 	x.withholdCookies(&stored)
-	x.trace("replayed", stored.status)
+	x.logRequest("replayed", stored.status)
 	header := w.Header()
 	values := append(make([]string, 0, min(2+len(stored.headers)/32, 16)), "true")
 	var plain io.ReadCloser
@@ -88,7 +88,7 @@ func (x *exchange) Replay(w http.ResponseWriter) error {
 
 // writeBody writes the stored body, or plain in its place unless that is nil.
 func (x *exchange) writeBody(w http.ResponseWriter, body fingerprint.Body, plain io.ReadCloser) error {
-	if x.held == nil && plain == nil {
+	if x.large == nil && plain == nil {
 		if len(body.Bytes) > 0 {
 			_, _ = w.Write(body.Bytes) // the client has gone, and it can ask again
 		}
@@ -98,20 +98,20 @@ func (x *exchange) writeBody(w http.ResponseWriter, body fingerprint.Body, plain
 	if plain == nil {
 		source, size = io.NopCloser(body.Reader()), body.Len()
 	}
-	to := &client{w: w}
-	if x.held != nil {
+	to := &chunkWriter{w: w}
+	if x.large != nil {
 		if taker, takes := w.(adapter.BodyTaker); takes {
 			x.handOver(taker, source, size)
 			return nil
 		}
-		to.room = x.held.room()
+		to.budget = x.large.budget()
 	}
 	defer source.Close()
 	return to.copyFrom(source)
 }
 
-// plainBody returns the body unpacked, if it was compressed for the first
-// client in a way that this one did not ask for.
+// plainBody returns the decompressed body, and adjusts the headers, if the body was compressed for the
+// first client in a way that this client does not accept. Otherwise it returns nil.
 func (x *exchange) plainBody(header http.Header, body fingerprint.Body) io.ReadCloser {
 	applied, accepted := codings(header[contentEncoding]), x.req.Header("Accept-Encoding")
 	if !slices.ContainsFunc(applied, func(coding string) bool { return !accepts(accepted, coding) }) {
@@ -119,7 +119,7 @@ func (x *exchange) plainBody(header http.Header, body fingerprint.Body) io.ReadC
 	}
 	plain, err := decompress(body.Reader(), applied)
 	if err != nil {
-		return nil // the bytes as they are, under their true label, are the best there is
+		return nil // the body is then sent as it is, with its Content-Encoding
 	}
 	for _, name := range []string{contentEncoding, "Content-Length", "Content-Md5", "Content-Digest", "Repr-Digest", "Digest"} {
 		delete(header, name)

@@ -27,17 +27,17 @@ func (x *exchange) Record(response adapter.Response) idem.Report {
 	if httpsyntax.BodyAllowed(response.Status) {
 		x.recordBody(response.Body)
 	}
-	// An empty 200 is also what a handler leaves that has said nothing.
+	// An empty 200 may also come from a handler that wrote nothing, so it counts as open-ended.
 	return x.reportResponse(nil, response.Status == http.StatusOK && len(response.Body) == 0)
 }
 
-// reportResponse says what the recorded response of a handler that has returned means.
-// openEnded says that nothing shows whether the handler has written all that it meant to.
+// reportResponse returns the report for the recorded response of a handler that has returned.
+// openEnded says that the response does not show whether the handler has written all that it meant to.
 func (x *exchange) reportResponse(trailers []adapter.Field, openEnded bool) idem.Report {
 	if x.missing() > 0 {
 		return idem.Report{Outcome: idem.WorkUncertain, Err: errShortBody}
 	}
-	// A handler that stops when it is told to ends its body cleanly, however little of it there is.
+	// A handler that is cancelled ends its body cleanly even if the body is incomplete.
 	if openEnded && x.declared < 0 {
 		if cause := x.interrupted(); cause != nil {
 			return idem.Report{Outcome: idem.WorkUncertain, Err: cause}
@@ -64,7 +64,7 @@ func (x *exchange) reportResponse(trailers []adapter.Field, openEnded bool) idem
 	return report
 }
 
-// judge returns how the work behind the recorded response has ended. The error marks an inconclusive response that is no success.
+// judge returns the outcome that the recorded response stands for. It also returns an error if the response is inconclusive and is not a 2xx.
 func (x *exchange) judge(trailers []adapter.Field) (idem.Outcome, error) {
 	outcome, decided := x.outcomeOfRefusal()
 	if !decided && x.guard.options.Outcome != nil {
@@ -95,7 +95,7 @@ func (x *exchange) outcomeOfRefusal() (outcome idem.Outcome, decided bool) {
 }
 
 func (x *exchange) outcomeByStatus() idem.Outcome {
-	// The other strategies have no new key to give to a corrected request, so a client's error frees the old one.
+	// Under the other strategies a client cannot pick a new key for a corrected request, so a 4xx frees the old key.
 	if x.status/100 == 4 && x.guard.options.Strategy != StrategyKey {
 		return idem.WorkNotRun
 	}
@@ -115,8 +115,8 @@ func (x *exchange) outcomeByStatus() idem.Outcome {
 	return idem.WorkSucceeded
 }
 
-// reportUnanswered is for a handler that has failed, and has left its answer to middleware further out.
-// Nothing says that it did nothing, so it counts as a server error, whose response cannot be replayed.
+// reportUnanswered returns the report for a handler that has failed, and has left its answer to outer middleware.
+// The handler may have done its work, so this counts as a server error whose response cannot be replayed.
 func (x *exchange) reportUnanswered(header http.Header) idem.Report {
 	x.guard.warnUnanswered.Do(func() {
 		x.guard.log.Warn("a handler's error was answered outside the guard, so its repeats get result-not-stored: put the middleware that renders errors after the guard")
@@ -131,7 +131,7 @@ func (x *exchange) reportUnanswered(header http.Header) idem.Report {
 // Crashed implements [adapter.Exchange].
 func (x *exchange) Crashed(cause any) idem.Report {
 	if err, ok := cause.(error); ok && errors.Is(err, http.ErrAbortHandler) {
-		// That is how a proxy says that its upstream went silent. The upstream may still be working.
+		// A reverse proxy panics with this error when its upstream goes silent. The upstream may still be working.
 		return idem.Report{Outcome: idem.WorkUncertain, Err: errors.New("the response was lost or cut off"), Final: true}
 	}
 	x.guard.log.Error("the handler panicked", "panic", fmt.Sprint(cause), "stack", string(debug.Stack()))

@@ -25,11 +25,3 @@ func (x *exchange) readID() (err error) {
 }
 
 func refuseID(place string, several bool) error { return refuseName(place, several, "is its id") }
-
-func refuseName(place string, several bool, role string) error {
-	if several {
-		return &idem.Error{Code: idem.ErrKeyInvalid, Detail: "This request has several values for " + place + ", which " + role + ". Send one."}
-	}
-	return &idem.Error{Code: idem.ErrKeyMissing, Detail: "This request has no readable " + place +
-		", which " + role + ". Check that it is there, and that the body is well-formed and not compressed."}
-}

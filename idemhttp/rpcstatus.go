@@ -55,7 +55,7 @@ func (x *exchange) rpcOutcome(trailers []adapter.Field) (outcome idem.Outcome, i
 // grpcStatus reads the status from gRPC's headers and trailers.
 func grpcStatus(header http.Header) (status grpccode.Status, found bool) {
 	code, err := strconv.ParseUint(header.Get("Grpc-Status"), 10, 32)
-	// A message or details that cannot be decoded only give no advice.
+	// Errors are ignored here. A message or details that cannot be decoded just give no advice to retry.
 	message, _ := url.PathUnescape(header.Get("Grpc-Message"))
 	details, _ := base64.RawStdEncoding.DecodeString(strings.TrimRight(header.Get("Grpc-Status-Details-Bin"), "="))
 	return grpccode.Status{Code: uint32(code), Message: message, RetryAdvised: bytes.Contains(details, []byte(retryInfoType))}, err == nil
@@ -79,7 +79,7 @@ func statusInBody(response *Response, inBase64 bool) (status grpccode.Status, fo
 	}
 	switch {
 	case flags&frameWebTrailer != 0:
-		// The trailers end without the blank line that ends a header, so the error says nothing.
+		// The error is ignored, because these trailers lack the blank line that ReadMIMEHeader expects at the end.
 		trailers, _ := textproto.NewReader(bufio.NewReader(frame)).ReadMIMEHeader()
 		return grpcStatus(http.Header(trailers))
 	case flags&frameConnectEnd != 0:
@@ -88,7 +88,7 @@ func statusInBody(response *Response, inBase64 bool) (status grpccode.Status, fo
 	return status, false
 }
 
-// lastFrame returns no flags if the body does not end with a whole frame.
+// lastFrame returns the last frame of a body. It returns no flags if the body does not end with a whole frame.
 func lastFrame(body []byte) (flags byte, content []byte) {
 	for len(body) >= frameHeadSize {
 		end := frameHeadSize + int64(binary.BigEndian.Uint32(body[1:]))

@@ -7,8 +7,8 @@ import (
 	"github.com/idem/idem/internal/fingerprint"
 )
 
-// maxDiskWriters is how many bodies are written to disk at one instant. Hundreds at once
-// would take the processor and the disk from the store, and so from small requests.
+// maxDiskWriters is how many bodies are written to disk at one time. Hundreds of writes at once
+// would take the processor and the disk away from the store, and so slow down small requests.
 const maxDiskWriters = 2
 
 var errDiskBudget = errors.New("the budget for bodies on disk is used up")
@@ -16,11 +16,11 @@ var errDiskBudget = errors.New("the budget for bodies on disk is used up")
 // spill is a body, or the start of one, in a temporary file. The zero value is empty.
 type spill struct {
 	file *spoolFile
-	disk *room
+	disk *bodyBudget
 	size int64
 }
 
-func (s *spill) open(shared *service) (err error) {
+func (s *spill) open(shared *sharedState) (err error) {
 	if s.file == nil {
 		s.disk = &shared.disk
 		s.file, err = createSpoolFile(shared.spoolDir)
@@ -29,12 +29,12 @@ func (s *spill) open(shared *service) (err error) {
 }
 
 // add appends data, unless that would take the disk's budget past limit. After an error the spill is as it was.
-func (s *spill) add(shared *service, data []byte, limit int64) error {
+func (s *spill) add(shared *sharedState, data []byte, limit int64) error {
 	if err := s.open(shared); err != nil {
 		return err
 	}
 	size := int64(len(data))
-	if !s.disk.makeRoom(func() bool { return s.disk.TakeUpTo(size, limit) }) {
+	if !s.disk.takeEvicting(func() bool { return s.disk.TakeUpTo(size, limit) }) {
 		return errDiskBudget
 	}
 	shared.diskWriters <- struct{}{}
@@ -63,7 +63,7 @@ func (s *spill) discard() {
 	*s = spill{}
 }
 
-// spoolFile has no name where the system allows it, so that a crash leaves nothing behind.
+// spoolFile is a temporary file. Where the system allows it, the file is unlinked at once, so that a crash leaves nothing behind.
 type spoolFile struct {
 	*os.File
 	named bool

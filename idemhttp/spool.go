@@ -18,37 +18,9 @@ import (
 const (
 	maxBodyInMemory = 1 << 20
 	spoolChunk      = 64 << 10
-	// A buffer up to this size costs less than its connection. It is reused, and not budgeted.
+	// A buffer up to this size costs less memory than its connection. It is reused, and counts against no budget.
 	smallBuffer = budget.Small
 )
-
-// buffer is memory that counts against a budget once it is large.
-type buffer struct {
-	data    []byte
-	charged int64
-}
-
-// grow sets the capacity, unless that would take the budget past limit.
-func (b *buffer) grow(capacity int, memory *room, limit int64) bool {
-	if capacity > smallBuffer {
-		if !memory.TakeUpTo(int64(capacity)-b.charged, limit) {
-			return false
-		}
-		b.charged = int64(capacity)
-	}
-	b.data = append(make([]byte, 0, capacity), b.data...)
-	return true
-}
-
-func (b *buffer) reset(memory *room) {
-	if b.charged > 0 {
-		memory.Add(-b.charged)
-	}
-	b.data, b.charged = b.data[:0], 0
-	if cap(b.data) > smallBuffer {
-		b.data = nil
-	}
-}
 
 // spool holds a request's body: in memory, or in a file if it is over 1 MiB or the memory's budget is used up.
 type spool struct {
@@ -57,13 +29,14 @@ type spool struct {
 	memory  buffer
 	spill   spill
 	wait    *list.Element // for the client's next chunk, in waitsIn
-	waitsIn *room
+	waitsIn *bodyBudget
 
 	whole      []byte
 	leaveWhole func() // set while whole is large
 }
 
-func (s *spool) show(body *fingerprint.Body) {
+// pointTo makes body refer to the spooled bytes.
+func (s *spool) pointTo(body *fingerprint.Body) {
 	if s.spill.size > 0 {
 		*body = s.spill.body()
 	} else {
@@ -71,13 +44,13 @@ func (s *spool) show(body *fingerprint.Body) {
 	}
 }
 
-// Behind returns the whole body in memory, behind a prefix. It is valid until the next call, or dropWhole.
-func (s *spool) Behind(prefix string) ([]byte, error) {
+// WithPrefix returns prefix followed by the whole body, in memory. The bytes are valid until the next call, or until dropWhole.
+func (s *spool) WithPrefix(prefix string) ([]byte, error) {
 	if s.spill.size == 0 && prefix == "" {
 		return s.memory.data, nil
 	}
 	var body fingerprint.Body
-	s.show(&body)
+	s.pointTo(&body)
 	s.dropWhole()
 	size := len(prefix) + int(body.Len())
 	if size > smallBuffer {
@@ -106,25 +79,25 @@ func (s *spool) dropWhole() {
 	}
 }
 
-// Fill implements [Filler].
+// Fill implements [adapter.Filler].
 func (s *spool) Fill(body io.Reader, declared int64) (int64, error) {
-	defer s.resume()
+	defer s.endWait()
 	err := s.fill(body, declared)
 	return s.spill.size + int64(len(s.memory.data)), err
 }
 
-// fill takes room as the bytes arrive, not as they are promised.
+// fill reads the body. It takes space as the bytes arrive, so that a client cannot reserve space with a Content-Length alone.
 func (s *spool) fill(body io.Reader, declared int64) error {
 	limit := s.guard.options.MaxRequestBytes
 	if declared > limit {
 		return errTooLarge(limit)
 	}
-	if declared > maxBodyInMemory && !s.diskHasRoom(declared) {
+	if declared > maxBodyInMemory && !s.diskHasSpace(declared) {
 		return s.failed(errDiskBudget)
 	}
 	for {
 		if len(s.memory.data) == cap(s.memory.data) {
-			s.resume()
+			s.endWait()
 			if err := s.extend(declared); err != nil {
 				return err
 			}
@@ -140,7 +113,7 @@ func (s *spool) fill(body io.Reader, declared int64) error {
 		case err != io.EOF:
 			return errBodyRead(err)
 		case s.spill.size > 0:
-			s.resume()
+			s.endWait()
 			err = s.flush()
 			s.memory.reset(&s.guard.memory)
 			return err
@@ -150,12 +123,12 @@ func (s *spool) fill(body io.Reader, declared int64) error {
 	}
 }
 
-func (s *spool) diskHasRoom(size int64) bool {
+func (s *spool) diskHasSpace(size int64) bool {
 	disk := &s.guard.disk
-	return size <= disk.Limit && disk.makeRoom(func() bool { return size <= disk.Limit-disk.Used() })
+	return size <= disk.Limit && disk.takeEvicting(func() bool { return size <= disk.Limit-disk.Used() })
 }
 
-// awaitClient lets a client that holds room be cut off, if it is slow to send its next chunk.
+// awaitClient starts the wait for the next chunk. A client that holds a part of a budget can be cut off during that wait.
 func (s *spool) awaitClient() {
 	switch {
 	case s.spill.size > 0:
@@ -165,17 +138,17 @@ func (s *spool) awaitClient() {
 	default:
 		return
 	}
-	s.wait = s.waitsIn.await(s.req.AbortBody)
+	s.wait = s.waitsIn.startWait(s.req.AbortBody)
 }
 
-func (s *spool) resume() {
-	s.waitsIn.resume(s.wait)
+func (s *spool) endWait() {
+	s.waitsIn.endWait(s.wait)
 	s.wait, s.waitsIn = nil, nil
 }
 
 // extend makes space in a buffer that is full: it grows the buffer, or moves its content to disk.
 func (s *spool) extend(declared int64) error {
-	// The byte to spare lets a body of exactly the expected size show its end.
+	// The extra byte lets the read see the end of a body that has exactly the expected size.
 	wanted := int64(maxBodyInMemory + 1)
 	if declared > maxBodyInMemory {
 		wanted = spoolChunk
@@ -189,12 +162,12 @@ func (s *spool) extend(declared int64) error {
 		if grow() {
 			return nil
 		}
-		if capacity < smallBuffer { // which always fits
+		if capacity < smallBuffer { // a small buffer counts against no budget, so this cannot fail
 			s.memory.grow(smallBuffer, memory, memory.Limit)
 			return nil
 		}
-		// Without a disk, only the memory of slow clients can help.
-		if err := s.spill.open(s.guard.service); err != nil && memory.makeRoom(grow) {
+		// Without a usable disk, the only way to get space is to cut off slow clients.
+		if err := s.spill.open(s.guard.sharedState); err != nil && memory.takeEvicting(grow) {
 			return nil
 		}
 	}
@@ -211,7 +184,7 @@ func (s *spool) extend(declared int64) error {
 }
 
 func (s *spool) flush() error {
-	if err := s.spill.add(s.guard.service, s.memory.data, s.guard.disk.Limit); err != nil {
+	if err := s.spill.add(s.guard.sharedState, s.memory.data, s.guard.disk.Limit); err != nil {
 		return s.failed(err)
 	}
 	s.memory.data = s.memory.data[:0]

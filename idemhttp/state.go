@@ -9,7 +9,8 @@ import (
 )
 
 // StateHandler tells a caller the state of its own key, as {"key", "state"}, and runs nothing. It answers 404 if that
-// caller has no such record. Its pattern must end in {key...}. The caller is read as by the guard, or by one of the others.
+// caller has no such record. Its pattern must end in {key...}. It identifies the caller as this guard does,
+// and then as each of the other guards does, until it finds a record.
 func (g *Guard) StateHandler(others ...*Guard) http.Handler {
 	guards := append([]*Guard{g}, others...)
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -28,7 +29,7 @@ func (g *Guard) StateHandler(others ...*Guard) http.Handler {
 	})
 }
 
-// stateOf never says Absent when the store has failed, or when no guard could tell who asks.
+// stateOf asks each guard in turn. It returns an error, and not a plain Absent, if the store has failed or no guard could identify the caller.
 func stateOf(guards []*Guard, r *http.Request, key string) (_ idem.State, refusal error) {
 	asked := false
 	for _, guard := range guards {

@@ -26,28 +26,8 @@ const (
 	headSize      = 11
 )
 
-// snapshot appends the fields of a header as they are now.
-func snapshot(dst []adapter.Field, header http.Header) []adapter.Field {
-	if len(header) == 0 {
-		return dst
-	}
-	for name, values := range header {
-		dst = append(dst, adapter.Field{Name: name, Values: values})
-	}
-	return dst
-}
-
-func valuesOf(fields []adapter.Field, name string) (values []string, found bool) {
-	for i := range fields {
-		if fields[i].Name == name {
-			return fields[i].Values, true
-		}
-	}
-	return nil, false
-}
-
-// appendHead encodes what the handler changed in the headers that outer
-// middleware had set, so that a replay can do the same to the new ones.
+// appendHead appends the head and the headers of a stored response. It stores only what the handler changed in the
+// headers that outer middleware had set, so that a replay can make the same changes to the headers of a later request.
 func (g *Guard) appendHead(dst []byte, status int, fields, outer []adapter.Field) []byte {
 	dst = binary.BigEndian.AppendUint16(append(dst, resultResponse), uint16(status))
 	dst = append(dst, make([]byte, headSize-headerSizeAt)...)
@@ -105,7 +85,7 @@ func encodeNotStored(status int, header http.Header) []byte {
 	return append(binary.BigEndian.AppendUint16([]byte{resultNotStored}, uint16(status)), header.Get("Location")...)
 }
 
-// storedResponse holds slices of a result.
+// storedResponse is a decoded result. Its slices point into the result.
 type storedResponse struct {
 	status                  int
 	headers, body, trailers []byte
@@ -140,10 +120,9 @@ func (r *storedResponse) decode(result []byte) bool {
 	return true
 }
 
-// applyFields decodes fields into header, and reports whether they have a
-// Content-Encoding. Their text is that of block, which a store never changes, and
-// their values go into spare.
-func applyFields(header http.Header, block []byte, spare []string) (encoded bool) {
+// applyFields decodes the fields in block into header, and reports whether they have a Content-Encoding.
+// To save allocations, the strings point into block, which a store never changes, and the lists of values are cut from scratch.
+func applyFields(header http.Header, block []byte, scratch []string) (encoded bool) {
 	text, reader := unsafe.String(unsafe.SliceData(block), len(block)), wire.NewReader(block)
 	next := func() string {
 		size := len(reader.Bytes())
@@ -151,11 +130,11 @@ func applyFields(header http.Header, block []byte, spare []string) (encoded bool
 		return text[end-size : end]
 	}
 	for len(reader.Rest()) > 0 {
-		name, count, start := next(), reader.Uint(), len(spare)
+		name, count, start := next(), reader.Uint(), len(scratch)
 		for i := uint64(0); i < count>>1 && reader.OK(); i++ {
-			spare = append(spare, next())
+			scratch = append(scratch, next())
 		}
-		if values := slices.Clip(spare[start:]); count&1 == 0 {
+		if values := slices.Clip(scratch[start:]); count&1 == 0 {
 			header[name] = values
 		} else {
 			header[name] = append(slices.Clip(header[name]), values...)

@@ -16,15 +16,15 @@ import (
 type Strategy string
 
 const (
-	// StrategyKey goes by the Idempotency-Key header.
+	// StrategyKey matches requests by their Idempotency-Key header.
 	StrategyKey Strategy = "key"
-	// StrategyToken goes by a one-time token.
+	// StrategyToken matches requests by a one-time token.
 	StrategyToken Strategy = "token"
-	// StrategyDigest goes by the caller and the request's content.
+	// StrategyDigest matches requests by their caller and their content.
 	StrategyDigest Strategy = "digest"
-	// StrategyResource goes by the path and an id in the request.
+	// StrategyResource matches requests by their path and an id that they carry.
 	StrategyResource Strategy = "resource"
-	// StrategyWebhook goes by the path and the sender's event id.
+	// StrategyWebhook matches deliveries by their path and the sender's event id.
 	StrategyWebhook Strategy = "webhook"
 	// StrategyOff lets every request pass.
 	StrategyOff Strategy = "off"
@@ -86,41 +86,4 @@ func (o *Options) applyStrategy(engine idem.Policy) {
 			o.InProgressStatus = http.StatusConflict
 		}
 	}
-}
-
-func (g *Guard) errDuplicate() *idem.Error {
-	detail := "This request has already been handled, and was not run again."
-	switch g.options.Strategy {
-	case StrategyKey:
-		detail += " Use a new key only for a new operation."
-	case StrategyDigest:
-		detail = "An identical request has been made recently, so this one was not run. Check whether the first took effect. " +
-			"To do the same again on purpose, change something in the request, or wait."
-	}
-	return &idem.Error{Code: idem.ErrDuplicate, Detail: detail}
-}
-
-// reword fits the engine's refusals, which speak of keys, to callers who have none.
-func (g *Guard) reword(err error) error {
-	strategy := g.options.Strategy
-	refusal, ok := errors.AsType[*idem.Error](err)
-	if !ok || strategy == StrategyKey {
-		return err
-	}
-	reworded := *refusal
-	switch code := refusal.Code; {
-	case strategy == StrategyDigest && (code == idem.ErrCallerMismatch || code == idem.ErrKeyReused):
-		return g.errDuplicate()
-	case code == idem.ErrCallerMismatch:
-		reworded.Detail = "The first request of this kind came with other credentials or for another account, and may have succeeded. Look its result up."
-	case code == idem.ErrKeyReused && strategy == StrategyToken:
-		reworded.Detail = "This form has already been sent with other content. Check what became of that, and load the form afresh to send another."
-	case code == idem.ErrKeyReused:
-		reworded.Detail = "This id was first sent with different content. Repeat that request unchanged, or use a new id for a new one."
-	case code == idem.ErrInProgress:
-		reworded.Detail = "The first copy of this request is still being handled. Send it again shortly, unchanged."
-	case code == idem.ErrOutcomeUnknown && !refusal.Retry:
-		reworded.Detail = "This request was started but its outcome was not recorded, so it may or may not have taken effect. Find out before you try anew."
-	}
-	return &reworded
 }

@@ -7,17 +7,17 @@ import (
 )
 
 // Token returns a guard for forms. Each request must bring a token from [Guard.IssueToken] or
-// [Guard.TokenHandler], which is spent once across all routes. A repeat gets the replay, and only
-// the same browser's double click also gets its cookies. A 4xx leaves the token unspent, so that a corrected form goes through.
+// [Guard.TokenHandler]. A token can be spent once, on any route. A repeat gets the replay, but gets its cookies only
+// if it is a double click in the same browser. A 4xx leaves the token unspent, so that a corrected form goes through.
 func (g *Guard) Token() *Guard { return g.derive(StrategyToken, func(*Options) {}) }
 
-// A request brings its token in this header or in this form field. The header comes first.
+// A request brings its token in this header or in this form field. If it has both, the header counts.
 const (
 	TokenHeader = "Idempotent-Token"
 	TokenField  = "idempotent_token"
 )
 
-// Token lets one request run. It is good on every instance that shares the store.
+// Token lets one request run. It is valid on every instance that shares the store.
 type Token struct {
 	Value string `json:"token"`
 	// ExpiresAt is the time by which it must first be used.
@@ -53,11 +53,11 @@ func (g *Guard) TokenHandler() http.Handler {
 	})
 }
 
-// newIssuer returns this guard as it would be with the token strategy. It only issues tokens.
+// newIssuer returns a copy of this guard with the token strategy. The copy only issues tokens.
 func (g *Guard) newIssuer() *Guard {
 	options := g.given
 	options.Strategy, options.ID, options.Webhook, options.Lock = StrategyToken, nil, Webhook{}, Lock{}
-	issuer := &Guard{service: g.service, options: options.withDefaults(g.engine.Policy())}
+	issuer := &Guard{sharedState: g.sharedState, options: options.withDefaults(g.engine.Policy())}
 	issuer.prepare()
 	return issuer
 }

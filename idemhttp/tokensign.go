@@ -19,14 +19,14 @@ import (
 	"github.com/idem/idem/wire"
 )
 
-// A token is signed, not stored, so issuing costs the store nothing. It is laid out as
-// docs/format.md describes. Its parts fill whole groups of base64, which leaves it one spelling.
+// A token is signed, not stored, so issuing one costs the store nothing. It is laid out as docs/format.md
+// describes. Each part is a multiple of three bytes long, so a token has only one spelling in base64.
 const (
 	tokenNonceSize = 18
 	tokenSignedEnd = tokenNonceSize + 8  // and the expiry
 	tokenHeadSize  = tokenSignedEnd + 19 // and the signature
 
-	// After its head, a token has a tag for each name that said who the caller was when it was issued.
+	// After its head, a token has a tag, which is a short hash of the name, for each header that identified the caller when it was issued.
 	tokenTagSize = 3
 	maxTokenTags = 32
 	maxTokenSize = tokenHeadSize + maxTokenTags*tokenTagSize
@@ -38,8 +38,9 @@ const (
 
 var tokenField = httpsyntax.Source{Kind: "form", Name: TokenField}
 
-// loadTokenKey makes the secret an operation like any other, whose result every instance replays.
-func (s *service) loadTokenKey() (*verify.MAC, error) {
+// loadTokenKey returns the key that signs tokens. Creating the secret is an ordinary operation of the
+// engine: one instance runs it, and all others get its result as a replay.
+func (s *sharedState) loadTokenKey() (*verify.MAC, error) {
 	request := idem.Request{Strategy: "token-secret", Key: "1", Policy: idem.Policy{
 		Lease: 5 * time.Second, Timeout: 5 * time.Second, Wait: time.Second, Retention: idem.Forever, KeepUnknown: time.Minute, OnFailure: idem.Rerun,
 	}}
@@ -83,12 +84,12 @@ func (x *exchange) appendTags(token []byte) []byte {
 	return token
 }
 
-// sign covers the caller, so a token is good for nobody else. Beyond the listed credentials it covers only the
-// headers that the token has tags for, because a script often posts a form with headers that the page's GET lacked.
-// The tags are signed too, so nobody can cut them off.
+// sign returns a token's signature. It covers the caller, so a token is valid for nobody else. Beyond the listed credentials it covers only
+// the headers that the token has tags for, because a script often posts a form with headers that the page's GET lacked.
+// The tags are signed too, so nobody can remove them.
 func (x *exchange) sign(key *verify.MAC, token []byte) (signature [tokenHeadSize - tokenSignedEnd]byte) {
 	state := key.Start()
-	// The listed credentials go in behind their length, so they are first put together in front of the message.
+	// The listed credentials are signed after their length, which is not known yet. So they are first built at the front of the buffer, which is not signed.
 	text := x.appendListed(state.Scratch)
 	listedEnd := len(text)
 	text = append(text, token[:tokenSignedEnd]...)
@@ -108,7 +109,7 @@ func (x *exchange) sign(key *verify.MAC, token []byte) (signature [tokenHeadSize
 	return signature
 }
 
-// issueToken makes a token for the caller that x.view shows. It reads the body only if the caller is named there.
+// issueToken makes a token for the caller of the request in x.view. It reads the body only if a source in the body identifies the caller.
 func (x *exchange) issueToken() (text string, expiry time.Time, err error) {
 	guard := x.guard
 	x.collectHeaders(&x.view)
@@ -135,7 +136,7 @@ func (x *exchange) issueToken() (text string, expiry time.Time, err error) {
 	return base64.RawURLEncoding.EncodeToString(token), expiry, nil
 }
 
-// readToken names the record by the token's random part, which is no use without the rest.
+// readToken checks the request's token, and uses the token's random part as the key. That part is safe to store, since it is useless without the signature.
 func (x *exchange) readToken() error {
 	values := x.req.Header(TokenHeader)
 	if strings.TrimSpace(first(values)) == "" {
@@ -166,7 +167,7 @@ func (x *exchange) readToken() error {
 		r.IfNew = &idem.Error{Code: idem.ErrTokenExpired, Detail: "This form's token has expired, and the request was not run. Load the form afresh, or ask for a new token."}
 	}
 	if floor := left + clockMargin; min(r.Policy.Retention, r.Policy.KeepUnknown) < floor {
-		floor = floor.Truncate(time.Minute) + time.Minute // stores batch the writes that are alike
+		floor = floor.Truncate(time.Minute) + time.Minute // rounded up, because stores batch writes that have the same retention
 		r.Policy.Retention, r.Policy.KeepUnknown = max(r.Policy.Retention, floor), max(r.Policy.KeepUnknown, floor)
 	}
 	return nil
@@ -182,7 +183,8 @@ func decodeToken(dst []byte, text string) ([]byte, bool) {
 	return token, err == nil && len(token) == size // the decoder skips line breaks
 }
 
-// checkSignature reads the secret again before it refuses: a store that has lost its data has a new one.
+// checkSignature returns a refusal for a token with a wrong signature. Before it refuses, it loads
+// the secret again, because a store that has lost its data has a new secret.
 func (x *exchange) checkSignature(token []byte) error {
 	matches := func(key *verify.MAC) bool {
 		signature := x.sign(key, token)

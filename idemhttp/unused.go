@@ -11,7 +11,7 @@ import (
 	"github.com/idem/idem/internal/verify/webhook"
 )
 
-// optionUse says when an option has no effect. Setting the option is then an error, since it promises what does not happen.
+// optionUse says when an option has no effect. Setting the option is then an error, because the user expects something that will not happen.
 type optionUse struct {
 	field string
 	// whyNot returns the reason why the option has no effect among these options, or "" if it has one.
@@ -109,7 +109,7 @@ func whyNoKey(o *Options) string {
 	return because(cmp.Or(o.Strategy, StrategyKey) != StrategyKey, "the strategy is "+string(o.Strategy)+", and only the strategy key reads a key")
 }
 
-// whyNoKeyHeader allows a name such as X-Client-Token under any strategy, since it keeps that header from counting as a credential.
+// whyNoKeyHeader allows a key header such as X-Client-Token under any strategy, since naming it keeps that header from counting as a credential.
 func whyNoKeyHeader(o *Options) string {
 	return because(o.Strategy == StrategyWebhook || caller.RoleOf(o.KeyHeader) == caller.Unrelated, whyNoKey(o))
 }

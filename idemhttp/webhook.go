@@ -26,13 +26,13 @@ func (g *Guard) Webhook(webhook Webhook, id ...string) *Guard {
 // Webhook describes the deliveries to one route. It needs one way to verify them:
 // keys, Verify or VerifyUpstream. With no Sender it also needs Options.ID.
 //
-// A webhook has no logged-in caller. So where a guard is turned into a webhook's, it inherits of the
-// scope only "header:Host" and "query:" sources; set another afterwards, with [Guard.With]. Nor does it
-// inherit RejectDuplicates, or a retention that is shorter than the sender's retries.
+// A webhook has no logged-in caller. So when a webhook's guard is derived from another guard, it inherits only
+// the "header:Host" and "query:" sources of the scope. To give it another scope, call [Guard.With] afterwards. It also
+// does not inherit RejectDuplicates, or a retention that is shorter than the sender's retries.
 type Webhook struct {
-	// Sender brings the event's id, the way of signing, and the form of success.
+	// Sender determines where the event's id is, how deliveries are signed, and which response counts as a success.
 	Sender Sender
-	// Secrets are as the sender shows them. Any may match, so that they can be rotated.
+	// Secrets are written as the sender's dashboard shows them. Any one may match, so that they can be rotated.
 	Secrets []string
 	// PublicKeys are the sender's: PEM keys or certificates, bare base64, or whpk_ keys. Any may match.
 	PublicKeys []string
@@ -59,7 +59,7 @@ const (
 	Alipay           Sender = "alipay"
 )
 
-// dropInherited takes from a webhook's options what was meant for the callers of an API.
+// dropInherited removes from a webhook's options the inherited ones that were meant for the callers of an API.
 func (o *Options) dropInherited(parent *Options) {
 	o.ScopeTrusted = false
 	if parent.Scope != nil {
@@ -115,10 +115,10 @@ func (w *Webhook) verifier() (*webhook.Verifier, error) {
 	return webhook.NewVerifier(webhook.Find(string(w.Sender)), w.Secrets, w.PublicKeys, cmp.Or(w.Tolerance, 5*time.Minute))
 }
 
-// errHandshake says that a delivery passes, since it is of a kind that has no id.
+// errHandshake says that a delivery is a handshake, such as Slack's url_verification. It has no event id, so it passes to the handler without a record.
 var errHandshake = errors.New("a handshake")
 
-// readDelivery verifies before all else, so that a forgery never touches the event's record.
+// readDelivery verifies a delivery and reads its event id. It verifies first, so that a forgery never touches the event's record.
 func (x *exchange) readDelivery() (err error) {
 	g, r, d := x.guard, &x.request, &x.delivery
 	*d = webhook.Delivery{Request: x.req, Body: x.parts.Body, Whole: &x.spool, IDFields: g.idFields}
@@ -147,11 +147,11 @@ func (x *exchange) readDelivery() (err error) {
 func (x *exchange) verify() error {
 	g := x.guard
 	if g.options.Webhook.Verify != nil {
-		body, err := x.spool.Behind("")
+		body, err := x.spool.WithPrefix("")
 		if err != nil {
 			return err
 		} else if err := g.options.Webhook.Verify(x.req.Describe(), body); err != nil {
-			// Its text is not shown, since it may hold the signature that was expected.
+			// The error's text is not sent to the client, since it may hold the signature that was expected.
 			return errSignature("the application's check refused it", err)
 		}
 	}

@@ -52,7 +52,7 @@ const (
 	Unanswered
 	// Broken says that the body failed half way.
 	Broken
-	// Bypassed says that the response was written past the guard.
+	// Bypassed says that the handlers wrote to the connection without going through the guard's writer.
 	Bypassed
 )
 
@@ -63,8 +63,8 @@ func IsSafe(method string) bool { return httpsyntax.IsSafe(method) }
 // If the handler returns an error after it has begun such a response, the ending is [Broken].
 func MayBeBroken(status int) bool { return status/100 == 2 && httpsyntax.BodyAllowed(status) }
 
-// DropsRelease reports whether the adapter must remove idemhttp.ReleaseHeader from the response to a request
-// that is not protected. No client is to see that header, but a guard further out may be waiting for it.
+// DropsRelease reports whether the adapter must remove idemhttp.ReleaseHeader from the response to a request that is
+// not protected. No client may see that header. It stays only if there is an outer guard, which reads and removes it.
 func DropsRelease(ctx context.Context) bool { return idem.Attempt(ctx) == 0 }
 
 // PathValue decodes a router's parameter, unless it is already a part of the decoded path.

@@ -10,7 +10,7 @@ import (
 	"github.com/idem/idem"
 )
 
-// Request shows the guard a request of a server that is not built on net/http.
+// Request presents to the guard a request of a server that is not built on net/http.
 // The strings that its methods return must stay unchanged until the exchange is closed.
 type Request interface {
 	Context() context.Context
@@ -32,7 +32,7 @@ type Request interface {
 	Describe() *http.Request
 	// ReadBody passes the body to the filler, and must not take longer than timeout.
 	ReadBody(timeout time.Duration, to Filler) error
-	// AbortBody makes a read of the body fail as if its time were up. Another goroutine calls it, during Fill.
+	// AbortBody makes a read of the body fail as if it had timed out. Another goroutine calls it, during Fill.
 	AbortBody() error
 }
 
@@ -67,11 +67,11 @@ type Exchange interface {
 	Execute(handler Handler) (Action, error)
 	// Body returns the guard's copy of the request's body, and its size. The copy can be read until the exchange is closed.
 	Body() (io.ReadCloser, int64)
-	// Record takes a complete response, and says what it means. The adapter removes idemhttp.ReleaseHeader from what it sends.
+	// Record records a complete response, and returns the report for it. The adapter must remove idemhttp.ReleaseHeader from what it sends.
 	Record(response Response) idem.Report
-	// Crashed says what a panic of the handler means, given the value that recover has returned.
+	// Crashed returns the report for a panic of the handler, given the value that recover has returned.
 	Crashed(cause any) idem.Report
-	// Stream follows the action Stream. It has write produce the response, passes that on to w, and settles the record.
+	// Stream carries out the action Stream. It calls write to produce the response, passes the response on to w, and settles the record.
 	// outer is as in [Response]. An error is [ErrCutOff], or else a refusal to answer with.
 	Stream(w http.ResponseWriter, outer []Field, write func(http.ResponseWriter) Ending) error
 	// Replay writes the stored response. An error is [ErrCutOff], or else a refusal to answer with.
@@ -86,15 +86,15 @@ type Exchange interface {
 type Action int
 
 const (
-	// Refuse is to call [Exchange.Refuse].
+	// Refuse tells the adapter to call [Exchange.Refuse].
 	Refuse Action = iota
-	// Replay is to call [Exchange.Replay].
+	// Replay tells the adapter to call [Exchange.Replay].
 	Replay
-	// Send is to send the handler's response, whose record has been settled.
+	// Send tells the adapter to send the handler's response, whose record has been settled.
 	Send
-	// Stream is to call [Exchange.Stream], because the handler has reported that its work continues.
+	// Stream tells the adapter to call [Exchange.Stream], because the handler has reported that its work continues.
 	Stream
-	// Pass is to call the handlers as if there were no guard, with [Exchange.Body] as the request's body.
+	// Pass tells the adapter to call the handlers as if there were no guard, with [Exchange.Body] as the request's body.
 	Pass
 )
 
@@ -115,7 +115,7 @@ type Field struct {
 // ErrCutOff says that a response was started and cannot be finished, so the adapter must break the connection.
 var ErrCutOff = errors.New("the response was cut off")
 
-// SlowClientTime is how long a client may take over a large response, even while nobody else needs the room that it takes.
+// SlowClientTime is how long a client may take to read a large response, even while nobody else needs the space that the response takes.
 const SlowClientTime = 2 * time.Minute
 
 // BodyTaker is a writer for [Exchange.Replay] whose server sends the body only after the exchange has been closed.

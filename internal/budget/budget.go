@@ -6,20 +6,20 @@ import (
 	"sync/atomic"
 )
 
-// How many calls may be under way at once, and how many duplicates may wait.
+// These are the default limits on the calls in flight, and on the duplicates that wait.
 const (
 	DefaultInFlight = 100_000
 	DefaultWaiters  = 20_000
 )
 
-// Fit returns a default limit, or less in a process with a memory limit: that limit divided by divisor.
-// To be killed for want of memory would leave all running work unknown.
+// Fit returns limit, or the process's memory limit (GOMEMLIMIT) divided by divisor if that is less.
+// Defaults must fit, because a process that is killed for lack of memory leaves all its running work unknown.
 func Fit(limit, divisor int64) int64 { return max(min(limit, debug.SetMemoryLimit(-1)/divisor), 1) }
 
-// Budget is safe for concurrent use. Set Limit before the first use.
+// Budget counts what is in use of a resource. It is safe for concurrent use. Set Limit before the first use.
 type Budget struct {
 	Limit int64
-	// Cores take turns to write used. The padding keeps that from slowing the owner's other fields.
+	// All cores write used. The padding gives it a cache line of its own, so that it does not slow down the neighbouring fields.
 	_    [56]byte
 	used atomic.Int64
 	_    [56]byte
@@ -37,7 +37,7 @@ func (b *Budget) TakeUpTo(n, limit int64) bool {
 	return true
 }
 
-// Add records n whatever the limit says. A negative n gives back.
+// Add reserves n even if that passes the limit. A negative n gives back what was reserved.
 func (b *Budget) Add(n int64) { b.used.Add(n) }
 
 // Used returns what is reserved now.

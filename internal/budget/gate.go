@@ -16,7 +16,7 @@ const (
 	// Values up to mediumSize have a queue of their own, so that they do not wait behind huge ones.
 	mediumSize  = 256 << 10
 	mediumLimit = 4 << 20
-	// More would gain no speed, and small calls to a store would wait behind it.
+	// A higher limit would gain no speed, and small calls to a store would wait behind more large ones.
 	hugeLimit = 8 << 20
 )
 
@@ -25,7 +25,7 @@ const (
 type Gate struct{ medium, huge queue }
 
 // Enter waits until size bytes fit, and returns the function that gives them back.
-// A value that is larger than the whole limit goes alone. The only error is that of ctx.
+// A value that is larger than the whole limit is admitted when no other is. The only error is that of ctx.
 func (g *Gate) Enter(ctx context.Context, size int64) (leave func(), err error) {
 	if size <= mediumSize {
 		return g.medium.enter(ctx, size, Fit(mediumLimit, 128))

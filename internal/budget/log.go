@@ -27,7 +27,7 @@ func (l *Log) Warn(log *slog.Logger, message, cause string) {
 	}
 }
 
-// Error is Warn for a failure. Events with one message count as one kind, whatever their errors.
+// Error logs a failure as Warn logs an event. Failures with the same message count as one kind, whatever their errors.
 func (l *Log) Error(log *slog.Logger, message string, err error) {
 	if count := l.due(event{message: message}); count > 0 {
 		log.Error(message, "error", err, "count", count)

@@ -7,15 +7,15 @@ import (
 	"time"
 )
 
-// failureTime is how long a failed load is the answer, so that an outage is not hammered.
+// failureTime is how long the error of a failed load is cached, so that a source which is down is not flooded.
 const failureTime = time.Second
 
-// Value is safe for concurrent use. Callers share one load, which must end by itself.
+// Value is a cached value. It is safe for concurrent use. Concurrent callers share one call of Load, which must have a time limit of its own.
 type Value[T any] struct {
 	Load func() (T, error)
 	// Refresh is the age at which the value is loaded again, in the background.
 	Refresh time.Duration
-	// MaxAge is how long the value serves while loading fails.
+	// MaxAge is the age up to which the old value is still used while loading fails.
 	MaxAge time.Duration
 
 	state   atomic.Pointer[state[T]]
@@ -29,7 +29,7 @@ type state[T any] struct {
 	err           error // of the latest try
 }
 
-// Get waits only if there is no value that can serve.
+// Get returns the value. It waits for a load only if there is no value yet, or the value is older than MaxAge.
 func (v *Value[T]) Get() (T, error) {
 	s := v.state.Load()
 	if s == nil || s.loaded.IsZero() {
@@ -44,8 +44,8 @@ func (v *Value[T]) Get() (T, error) {
 	return s.value, nil
 }
 
-// Reload is for a value that seems out of date. It gives the outcome of a new
-// load, or of the latest if that is younger than pause.
+// Reload loads the value again and returns the outcome, for a caller who suspects that the value is out of date.
+// If the latest load is younger than pause, it returns the outcome of that load instead.
 func (v *Value[T]) Reload(pause time.Duration) (T, error) {
 	s := v.state.Load()
 	if s == nil || time.Since(s.tried) >= pause {
@@ -57,7 +57,8 @@ func (v *Value[T]) Reload(pause time.Duration) (T, error) {
 	return s.value, s.err
 }
 
-// start returns nil if a load has ended since the caller saw that state.
+// start begins a load, unless one is under way, and returns a channel that closes when the load ends.
+// It returns nil if a load has ended since the caller saw that state.
 func (v *Value[T]) start(seen *state[T]) <-chan struct{} {
 	v.mu.Lock()
 	defer v.mu.Unlock()

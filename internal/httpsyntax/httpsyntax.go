@@ -10,7 +10,7 @@ import (
 	"strings"
 )
 
-// IsSafe reports whether requests with this method always pass.
+// IsSafe reports whether requests with this method are never protected.
 func IsSafe(method string) bool {
 	switch method {
 	case http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodConnect:
@@ -35,7 +35,7 @@ var hopByHop = [...]string{
 	"Connection", "Keep-Alive", "Proxy-Authenticate", "Proxy-Authorization", "Proxy-Connection", "Te", "Trailer", "Transfer-Encoding", "Upgrade",
 }
 
-// IsHopByHop reports whether a header speaks of one connection only, given the lines of Connection.
+// IsHopByHop reports whether a header applies to one connection only, given the lines of the Connection header.
 func IsHopByHop(name string, connection []string) bool {
 	for _, known := range &hopByHop {
 		if IsNamed(name, known) {
@@ -101,7 +101,7 @@ func MethodOf(pattern string) string {
 	return ""
 }
 
-// Mismatch is an error in how options go together, where each could be right by itself.
+// Mismatch is an error about options that are each valid but do not go together.
 type Mismatch struct{ Err error }
 
 func (m Mismatch) Error() string { return m.Err.Error() }

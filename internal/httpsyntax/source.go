@@ -19,7 +19,7 @@ type Source struct {
 	Path    fingerprint.JSONPath
 	Element xmlpath.Path
 	Claim   jwtauth.Name
-	// Decodes says that a path value is decoded, if the router has left it encoded.
+	// Decodes says that a path value is to be percent-decoded, if the router has left it encoded.
 	Decodes bool
 }
 
@@ -63,7 +63,7 @@ func ParseSources(texts []string) (sources []Source, err error) {
 
 func (s Source) String() string { return s.Kind + ":" + s.Name }
 
-// NameIf returns what the source reads if it is of this kind, or "".
+// NameIf returns the source's name if the source is of this kind, and otherwise "".
 func (s Source) NameIf(kind string) string {
 	if s.Kind != kind {
 		return ""
@@ -71,13 +71,13 @@ func (s Source) NameIf(kind string) string {
 	return s.Name
 }
 
-// Field returns the name without the root element, which is "xml" for the one sender that signs XML.
+// Field returns the name of the source among a webhook's signed fields. That leaves out the root element, which is "xml" for the one sender that signs XML.
 func (s Source) Field() string { return strings.TrimPrefix(s.Name, s.Kind+".") }
 
 // IsCookie reports whether the source reads one cookie or all of them.
 func (s Source) IsCookie() bool { return s.Kind == "cookie" || s.NameIf("header") == "Cookie" }
 
-// IsOfferedHeader reports whether the source is among the headers that an adapter offers. Servers keep Host apart.
+// IsOfferedHeader reports whether the source is among the headers that an adapter passes to the guard. Host is not, because servers keep it apart.
 func (s Source) IsOfferedHeader() bool { return s.Kind == "header" && s.Name != "Host" }
 
 // IsInBody reports whether the source reads the request's body.

@@ -43,7 +43,7 @@ func (d *Delivery) sortedFields(read fieldReader) ([]field, error) {
 	if d.Body.Len() > maxFieldsSize {
 		return nil, Rejection(fmt.Sprintf("its body has more than %d bytes", maxFieldsSize))
 	}
-	body, err := d.Whole.Behind("")
+	body, err := d.Whole.WithPrefix("")
 	if err != nil {
 		return nil, err
 	}

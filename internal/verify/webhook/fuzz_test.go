@@ -35,7 +35,7 @@ type request struct {
 }
 
 func (r request) Header(name string) []string          { return r.header[name] }
-func (r request) Behind(prefix string) ([]byte, error) { return []byte(prefix + r.body), nil }
+func (r request) WithPrefix(prefix string) ([]byte, error) { return []byte(prefix + r.body), nil }
 
 // verify returns the id of a delivery that is accepted.
 func verify(t *testing.T, name string, secrets, publicKeys []string, r request) (id []string, accepted bool) {

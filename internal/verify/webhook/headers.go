@@ -126,7 +126,7 @@ func verifyStandard(v *Verifier, d *Delivery) error {
 	if !errors.Is(err, mismatch) || len(asymmetric) == 0 || len(v.ed25519) == 0 {
 		return err
 	}
-	message, err := d.Whole.Behind(id + "." + timestamp + ".")
+	message, err := d.Whole.WithPrefix(id + "." + timestamp + ".")
 	if err != nil {
 		return err
 	}

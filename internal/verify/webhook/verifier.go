@@ -28,7 +28,7 @@ type Delivery struct {
 	Body fingerprint.Body
 	// Whole gives the body in memory behind a prefix, for the checks that cannot stream.
 	Whole interface {
-		Behind(prefix string) ([]byte, error)
+		WithPrefix(prefix string) ([]byte, error)
 	}
 	// IDFields are the signed fields that make up the id, where that is not the sender's usual one.
 	IDFields []string

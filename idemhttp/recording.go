@@ -11,8 +11,8 @@ import (
 	"github.com/idem/idem/internal/httpsyntax"
 )
 
-// A response may overdraw the disk's budget, and without a disk the memory's, since its work has already run.
-// Past this multiple, keeping the process alive matters more than the replay.
+// responseOverdraft is the factor by which responses may exceed the disk budget, or the memory budget if there is no disk.
+// They may because their work has already run. Beyond that factor, keeping the process alive matters more than the replay.
 const responseOverdraft = 4
 
 // recording is the handler's response on its way into the store.
@@ -23,16 +23,16 @@ type recording struct {
 	fields []adapter.Field
 
 	status   int
-	encoded  buffer // the head, and from bodyAt on what is not spilled of the body
+	encoded  buffer // the head, and from bodyAt on the part of the body that is not on disk
 	spilled  spill  // the start of a body that did not fit in memory
 	bodyAt   int
 	size     int64
 	declared int64 // the Content-Length, or -1
-	overflow bool
-	released bool // by its header
+	overflow bool  // the body cannot be stored
+	released bool  // the handler has set ReleaseHeader
 }
 
-func (r *recording) reset(memory *room) {
+func (r *recording) reset(memory *bodyBudget) {
 	r.spilled.discard()
 	r.encoded.reset(memory)
 	clear(r.outer)
@@ -40,8 +40,8 @@ func (r *recording) reset(memory *room) {
 	*r = recording{outer: r.outer[:0], fields: r.fields[:0], encoded: r.encoded}
 }
 
-// recordHead takes the status and headers, and removes the release header. It
-// reports whether the response is an event stream, which cannot wait.
+// recordHead records the status and headers, and removes the release header. It
+// reports whether the response is an event stream, which must be sent without delay.
 func (x *exchange) recordHead(status int, header http.Header) (stream bool) {
 	x.fields = snapshot(x.fields, header)
 	return x.recordFields(status, func(name string) { delete(header, name) })
@@ -87,8 +87,8 @@ func (x *exchange) missing() int64 {
 	return x.declared - x.size
 }
 
-// recordBody takes the next part of the body. Once the body is too large to
-// store it reports false, and the adapter must call sendRecorded, and Send for the rest.
+// recordBody records the next part of the body. Once the body is too large to store, it reports
+// false. The caller must then call sendRecorded, and pass this part and the later ones to send.
 func (x *exchange) recordBody(part []byte) bool {
 	x.size += int64(len(part))
 	limit := x.guard.options.MaxResponseBytes
@@ -113,8 +113,8 @@ func (x *exchange) keep(part []byte) (kept bool) {
 				return true
 			}
 			x.guard.logSpillFailure(err)
-			if !memory.makeRoom(func() bool { return x.encoded.grow(capacity, memory, responseOverdraft*memory.Limit) }) {
-				x.guard.troubles.Warn(x.guard.log, "a response was sent but not stored", "The memory and the disk for bodies are used up.")
+			if !memory.takeEvicting(func() bool { return x.encoded.grow(capacity, memory, responseOverdraft*memory.Limit) }) {
+				x.guard.throttledLog.Warn(x.guard.log, "a response was sent but not stored", "The memory and the disk for bodies are used up.")
 				return false
 			}
 		}
@@ -123,10 +123,10 @@ func (x *exchange) keep(part []byte) (kept bool) {
 	return true
 }
 
-// spillRecorded moves to disk what is in memory of the body, and then part. A small buffer stays, to gather short writes.
+// spillRecorded writes the part of the body that is in memory to disk, followed by part. It keeps a small buffer, to gather short writes.
 func (x *exchange) spillRecorded(part []byte) error {
-	shared, limit := x.guard.service, responseOverdraft*x.guard.disk.Limit
-	if shared.disk.Spent() { // the overdraft spares this response the wait, but slow clients must not use it up
+	shared, limit := x.guard.sharedState, responseOverdraft*x.guard.disk.Limit
+	if shared.disk.Spent() { // this response may exceed the budget, but slow clients must not use up that margin
 		shared.disk.cutSlowest()
 	}
 	if err := x.spilled.add(shared, x.encoded.data[x.bodyAt:], limit); err != nil {
@@ -142,7 +142,7 @@ func (x *exchange) spillRecorded(part []byte) error {
 }
 
 // load brings a spilled body into memory until unload is called, so that it can be judged and stored.
-// It waits for its turn. For a body that is all in memory it returns nil.
+// It waits while too many other bodies are loaded. For a body that is all in memory it returns nil.
 func (x *exchange) load() (unload func()) {
 	if x.spilled.size == 0 || x.overflow {
 		return nil
@@ -165,7 +165,7 @@ func (x *exchange) load() (unload func()) {
 	}
 }
 
-// recorded returns what is in memory of the body. While the exchange is being settled, that is all that was kept.
+// recorded returns the part of the body that is in memory. Between load and unload, that is all of the body that was kept.
 func (x *exchange) recorded() []byte {
 	if x.overflow {
 		return x.encoded.data[x.bodyAt:]

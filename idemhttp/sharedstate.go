@@ -15,39 +15,39 @@ import (
 	"github.com/idem/idem/internal/verify/jwtauth"
 )
 
-// service is what the guards of one service have in common: a guard and all that are derived from it.
-type service struct {
+// sharedState is what a guard shares with all guards that are derived from it.
+type sharedState struct {
 	engine         *idem.Engine
 	log            *slog.Logger
 	recent         *recent
-	memory         room
-	disk           room
-	held           heldResults
+	memory         bodyBudget
+	disk           bodyBudget
+	replays        largeReplays
 	loading        budget.Gate   // for responses that are read back from disk to be stored
 	verifying      budget.Gate   // for deliveries whose signature needs the whole body in memory
 	diskWriters    chan struct{} // has an element for each write to disk that is under way
-	troubles       budget.Log
+	throttledLog   budget.Log
 	spoolDir       string
 	tokenKey       cached.Value[*verify.MAC]
 	warnUnanswered sync.Once
 	keySets        sync.Map // from URL to *jwtauth.KeySet
 }
 
-func newService(engine *idem.Engine, buffers Buffers) (*service, error) {
+func newSharedState(engine *idem.Engine, buffers Buffers) (*sharedState, error) {
 	if engine == nil {
 		return nil, errors.New("the engine is nil: make one with idem.New")
 	}
 	if buffers.MaxMemoryBytes < 0 || buffers.MaxSpoolBytes < 0 {
 		return nil, errors.New("the buffer and spool limits must not be negative")
 	}
-	s := &service{engine: engine, log: engine.Logger(), recent: newRecent(), spoolDir: buffers.SpoolDir}
+	s := &sharedState{engine: engine, log: engine.Logger(), recent: newRecent(), spoolDir: buffers.SpoolDir}
 	s.tokenKey.Load, s.tokenKey.Refresh, s.tokenKey.MaxAge = s.loadTokenKey, time.Minute, idem.Forever
 	s.memory.Limit = cmp.Or(buffers.MaxMemoryBytes, budget.Fit(256<<20, 8))
 	s.disk.Limit = cmp.Or(buffers.MaxSpoolBytes, 4<<30)
-	s.memory.log, s.memory.full = s.log, "The memory for bodies is used up."
-	s.disk.log, s.disk.full = s.log, "The disk space for bodies is used up."
+	s.memory.log, s.memory.fullCause = s.log, "The memory for bodies is used up."
+	s.disk.log, s.disk.fullCause = s.log, "The disk space for bodies is used up."
 	s.diskWriters = make(chan struct{}, maxDiskWriters)
-	s.held.byReceipt = map[idem.Receipt]*heldResult{}
+	s.replays.byReceipt = map[idem.Receipt]*largeReplay{}
 	if s.spoolDir != "" {
 		file, err := createSpoolFile(s.spoolDir)
 		if err != nil {
@@ -58,18 +58,18 @@ func newService(engine *idem.Engine, buffers Buffers) (*service, error) {
 	return s, nil
 }
 
-// overloaded logs and returns the refusal of a budget.
-func (s *service) overloaded(cause string) *idem.Error {
-	s.troubles.Overloaded(s.log, cause)
+// overloaded logs that a budget is used up, and returns the refusal for that.
+func (s *sharedState) overloaded(cause string) *idem.Error {
+	s.throttledLog.Overloaded(s.log, cause)
 	return idem.RetryLater(idem.ErrOverloaded, cause, nil)
 }
 
-func (s *service) logSpillFailure(err error) {
-	s.troubles.Error(s.log, "a body could not be spooled to disk", err)
+func (s *sharedState) logSpillFailure(err error) {
+	s.throttledLog.Error(s.log, "a body could not be spooled to disk", err)
 }
 
-// keySet lets routes share one copy of an issuer's keys.
-func (s *service) keySet(url string) *jwtauth.KeySet {
+// keySet returns the key set at a URL. Routes with the same URL share one copy.
+func (s *sharedState) keySet(url string) *jwtauth.KeySet {
 	if url == "" {
 		return nil
 	}
