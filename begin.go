@@ -12,8 +12,8 @@ import (
 func (e *Engine) Begin(ctx context.Context, req *Request) (*Run, Record, error) {
 	a := arrival{engine: e, ctx: ctx, req: req}
 	run, err := a.begin()
-	if req.visit != nil {
-		req.visit.decided(run, err)
+	if req.observation != nil {
+		req.observation.decided(run, err)
 	}
 	if run != nil || err != nil {
 		return run, Record{}, err
@@ -45,8 +45,8 @@ func (a *arrival) begin() (run *Run, err error) {
 	}
 	defer e.leave()
 	a.id, a.policy = e.idOf(req), req.Policy.or(e.policy)
-	if req.visit != nil {
-		req.visit.ID = a.id
+	if req.observation != nil {
+		req.observation.ID = a.id
 	}
 	// Other requests learn of a record by losing their claim, which saves a round trip.
 	if req.IfNew != nil {
@@ -72,8 +72,8 @@ func (a *arrival) begin() (run *Run, err error) {
 func (a *arrival) followDecisions() (run *Run, err error) {
 	req := a.req
 	for run == nil && err == nil {
-		if req.visit != nil && !a.record.isFree() {
-			req.visit.Earlier = a.record
+		if req.observation != nil && !a.record.isFree() {
+			req.observation.Earlier = a.record
 		}
 		if a.record.State == Running && a.nested() {
 			return nil, errNested()

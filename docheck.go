@@ -8,12 +8,12 @@ import (
 	"sync"
 )
 
-// encoding/json silently writes {} for a struct whose fields it cannot see. All
-// such inputs would look alike, and all such results be lost, so Do refuses them.
+// encoding/json silently writes {} for a struct that has only unexported fields. All such inputs
+// would look alike, and all such results would be lost, so Do refuses them.
 
 var storableTypes sync.Map // reflect.Type to error
 
-// checkStorable goes by the type, so that it can refuse before any work runs.
+// checkStorable returns an error if JSON cannot hold a T. It looks only at the type, so that Do can refuse before any work runs.
 func checkStorable[T any]() error {
 	t := reflect.TypeFor[T]()
 	verdict, ok := storableTypes.Load(t)
@@ -27,7 +27,8 @@ func checkStorable[T any]() error {
 	return nil
 }
 
-// marshalsItself counts methods on the pointer only where JSON can take an address.
+// marshalsItself reports whether a type has its own JSON or text encoding. As in encoding/json,
+// methods on the pointer count only if the value is addressable.
 func marshalsItself(t reflect.Type, addressable bool) bool {
 	if addressable && t.Kind() != reflect.Pointer {
 		t = reflect.PointerTo(t)
@@ -35,7 +36,7 @@ func marshalsItself(t reflect.Type, addressable bool) bool {
 	return t.Implements(reflect.TypeFor[json.Marshaler]()) || t.Implements(reflect.TypeFor[encoding.TextMarshaler]())
 }
 
-// encodedFields returns an error for a struct that has fields, none of which JSON can see.
+// encodedFields returns the fields of a struct that JSON encodes. It returns an error if the struct has fields, but none is exported.
 func encodedFields(t reflect.Type) (fields []reflect.StructField, err error) {
 	visible := t.NumField() == 0
 	for _, field := range reflect.VisibleFields(t) {
@@ -67,7 +68,7 @@ func checkType(t reflect.Type, addressable bool, open map[reflect.Type]bool) err
 	case reflect.Struct:
 		fields, err := encodedFields(t)
 		for i := 0; err == nil && i < len(fields); i++ {
-			if !fields[i].Anonymous { // its own fields are listed too
+			if !fields[i].Anonymous { // the fields of an embedded struct are in the list themselves
 				err = checkType(fields[i].Type, addressable, open)
 			}
 		}
@@ -77,7 +78,8 @@ func checkType(t reflect.Type, addressable bool, open map[reflect.Type]bool) err
 	}
 }
 
-// checkValue also sees what is behind interfaces. The value has been encoded, so it has no cycle.
+// checkValue checks a value as checkType checks a type, and so also sees what interfaces hold.
+// The value has been encoded already, so it has no cycle.
 func checkValue(v reflect.Value) (err error) {
 	if !v.IsValid() || v.Kind() != reflect.Interface && marshalsItself(v.Type(), v.CanAddr()) {
 		return nil

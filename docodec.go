@@ -14,12 +14,12 @@ import (
 const (
 	resultValue     = 1 // JSON
 	resultError     = 2 // the error's text
-	resultNotStored = 3 // why not
+	resultNotStored = 3 // the reason why the value is missing
 
 	maxCallResult = 4 << 20
 )
 
-// encodeValue always returns a result to store: with an error, one that says why the value is missing.
+// encodeValue encodes the value of a call for the store. If it fails, it still returns a result to store, which says why the value is missing.
 func encodeValue[T any](value T) ([]byte, error) {
 	text, err := json.Marshal(&value)
 	if err == nil && len(text) > maxCallResult {
@@ -59,7 +59,7 @@ func decodeResult[T any](result []byte) (value T, err error) {
 }
 
 func fingerprintInput(input any) (sum [sha256.Size]byte, err error) {
-	// Through a pointer, so that methods such as big.Int's MarshalJSON are found.
+	// The input is encoded through a pointer, so that methods such as big.Int's MarshalJSON are found.
 	value := reflect.ValueOf(&input)
 	if input != nil {
 		value = reflect.New(reflect.TypeOf(input))

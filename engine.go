@@ -33,8 +33,8 @@ type Engine struct {
 	namespace string
 	instance  string
 	log       *slog.Logger
-	mark      uint64    // starts the owners of its claims
-	epoch     time.Time // local times are offsets from it, which are cheaper to read
+	mark      uint64    // random; the first half of every Owner that this engine makes
+	epoch     time.Time // local times are durations since the epoch, which are cheaper to read than time.Now
 
 	runs    runSet
 	watches watchTable
@@ -51,7 +51,7 @@ type Engine struct {
 	pendingWrites atomic.Int64
 	observers     observers.List[Observer]
 
-	// These put a time limit on each call to the store. Under the last two the store may defer a large result.
+	// These put a time limit on each call to the store. With deferringCalls and quickCalls, the store may defer a large result.
 	calls, deferringCalls, quickCalls deadline.Shared
 	storeLogged                       atomic.Int64 // the second in which a failure of the store was last logged
 
@@ -108,7 +108,7 @@ func (e *Engine) Logger() *slog.Logger { return e.log }
 // Policy returns what a zero Policy means on this engine.
 func (e *Engine) Policy() Policy { return e.policy }
 
-// Store returns the store that the engine was made with, and nil for one on a [Ledger].
+// Store returns the store that the engine was made with. It returns nil for an engine on a [Ledger].
 func (e *Engine) Store() Store { return e.store }
 
 // Namespace returns the namespace that the engine was made with.
@@ -158,7 +158,8 @@ func (e *Engine) giveUpRuns() int {
 
 // enter admits a request, or refuses it if MaxInFlight is reached. After a success, leave must follow.
 func (e *Engine) enter() error {
-	if e.inFlight.Add(1) > e.maxInFlight {
+	inFlight := e.inFlight.Add(1)
+	if inFlight > e.maxInFlight {
 		e.leave()
 		return e.overloaded("Too many requests are in flight, and this one was not run.")
 	}
@@ -179,12 +180,12 @@ func (e *Engine) mayClaim(ctx context.Context) error {
 }
 
 // helpsToFinish reports whether a call during a shutdown is nested in running work, which could not finish without it.
-// A ledger needs nothing that a shutdown stops, so it also serves the work of other engines.
+// An engine on a ledger needs nothing that a shutdown stops, so it also serves calls that are nested in the work of other engines.
 func (e *Engine) helpsToFinish(outer *Run) bool {
 	return outer != nil && (outer.engine == e || e.ledger != nil) && !outer.settled.Load() && outer.Interrupted() == nil
 }
 
-// overloaded logs and returns the refusal of a budget.
+// overloaded logs that a limit is reached, and returns the refusal for that.
 func (e *Engine) overloaded(cause string) *Error {
 	e.overloads.Overloaded(e.log, cause)
 	return RetryLater(ErrOverloaded, cause, nil)
@@ -196,7 +197,7 @@ func errShuttingDown() *Error {
 
 func (e *Engine) now() time.Duration { return time.Since(e.epoch) }
 
-// signal leaves one wake-up in a channel with a buffer of one.
+// signal wakes the receiver of a channel with a buffer of one. It never blocks.
 func signal(c chan<- struct{}) {
 	select {
 	case c <- struct{}{}:

@@ -62,7 +62,7 @@ func (e *Error) Is(target error) bool { return target == e.Code }
 // Unwrap returns the underlying cause.
 func (e *Error) Unwrap() error { return e.Err }
 
-// RetryLater returns a refusal for a passing condition, which invites a retry in a second.
+// RetryLater returns a refusal for a temporary condition. It invites a retry in a second.
 func RetryLater(code Code, cause string, err error) *Error {
 	return &Error{
 		Code: code, Detail: cause + " Send the same request again shortly.",

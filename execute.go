@@ -29,7 +29,7 @@ type Answer struct {
 // An error is a refusal ([*Error]), an invalid policy, or the error of ctx. After an error the caller must not be
 // given the work's own answer. Cancelling ctx stops only the waiting: the work gets the values of ctx, and runs to its end.
 func (e *Engine) Execute(ctx context.Context, req *Request, work func(*Run) Report) (Answer, error) {
-	if req.visit == nil { // unless the adapter has told the observers itself
+	if req.observation == nil { // unless the adapter has told the observers itself
 		ctx = e.Arrive(ctx, req, req.Op)
 		defer e.Leave(req, "")
 	}

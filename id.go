@@ -40,11 +40,11 @@ type ID [sha256.Size]byte
 // String returns the ID in hexadecimal.
 func (id ID) String() string { return hex.EncodeToString(id[:]) }
 
-// Owner is the random token of one claim. It doubles as the version of an
-// unfinished record.
+// Owner is the random token of one claim. It also serves as the version of an
+// unfinished record, since it changes whenever the record is taken over.
 type Owner [16]byte
 
-// newOwner starts with the engine's mark, which tells an engine its own runs.
+// newOwner returns a random Owner that starts with the engine's mark, by which an engine recognises its own runs.
 func newOwner(mark uint64) (owner Owner) {
 	binary.LittleEndian.PutUint64(owner[:8], mark)
 	binary.LittleEndian.PutUint64(owner[8:], rand.Uint64())

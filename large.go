@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/idem/idem/backoff"
 	"github.com/idem/idem/internal/budget"
 )
 
@@ -15,7 +16,7 @@ const LargeResult = budget.Small
 // DefersLargeResults is for a [Store]. It reports whether the caller of Claim or Get wants to know the size of
 // a large result before that is read into memory. If so, and the record is done, is not expired and has a result
 // over [LargeResult], the store should return [DeferResult] in place of the record. The engine then waits until it
-// has room, and calls Get with a context that defers nothing.
+// has memory for the result, and calls Get with a context that defers nothing.
 //
 // A store that never defers is correct, but many retries of large results at once can then use up the memory.
 func DefersLargeResults(ctx context.Context) bool { return ctx.Value(deferKey{}) != nil }
@@ -40,16 +41,16 @@ func deferredSize(err error) (size int64, deferred bool) {
 	return int64(result), deferred
 }
 
-// largeResults bounds the memory of results on their way from and to the store. Reads, writes and
-// background writes have a gate each, so that a flood of retries cannot hold up work that has run.
+// largeResults limits the memory of results on their way from and to the store. Reads, writes and background
+// writes each have their own gate, so that a flood of retries cannot delay storing the result of work that has run.
 type largeResults struct {
 	reading, writing, rewriting budget.Gate
 
 	mu     sync.Mutex
-	queued map[ID]*largeRead // those that have not started, which more callers can join
+	queued map[ID]*largeRead // the reads that have not started, which more callers can join
 }
 
-// largeRead is one read of a record, on behalf of all who asked for it before it started.
+// largeRead is one read of a record. It is shared by all callers who asked for the record before the read started.
 type largeRead struct {
 	id     ID
 	cancel context.CancelFunc
@@ -133,10 +134,10 @@ func (a *arrival) readDeferredResult(size int64) (err error) {
 	return err
 }
 
-// FreeResult ends the reservation that HoldResult has kept. It does nothing if there is none.
+// FreeResult gives back the memory that was reserved for the result because of HoldResult. It does nothing if none is reserved.
 func (r *Request) FreeResult() {
-	if r.visit != nil && len(r.visit.Earlier.Result) > LargeResult { // which would keep it until Leave
-		r.visit.Earlier.Result = nil
+	if r.observation != nil && len(r.observation.Earlier.Result) > LargeResult { // otherwise the observers' copy would keep the result in memory until Leave
+		r.observation.Earlier.Result = nil
 	}
 	if r.freeResult != nil {
 		r.freeResult()
@@ -144,26 +145,24 @@ func (r *Request) FreeResult() {
 	}
 }
 
-// pendingPoll is how often a large result looks whether the background writes have made room.
+// pendingPoll is how often a waiting large result checks whether the background writes have freed enough of their budget.
 const pendingPoll = 50 * time.Millisecond
 
-// awaitWrite waits until a result may go to the store, which copies it, and returns the function to call afterwards.
-// A write that fails is copied once more for the background. So while the store fails, large results wait
-// once those copies take three quarters of their budget, and leave the rest to small ones.
+// awaitWrite waits until a result may go to the store, which copies it, and returns the function to call after the write.
+// A write that fails is copied once more, to be retried in the background. While the store is failing, those copies pile up.
+// Once they take three quarters of their budget, large results wait here, which leaves the rest of the budget to small ones.
 func (e *Engine) awaitWrite(result []byte) (written func()) {
-	written = awaitTurn(&e.large.writing, result)
+	written = enterGate(&e.large.writing, result)
 	for len(result) > LargeResult && e.pending.Used() > e.pending.Limit/4*3 {
-		select {
-		case <-time.After(pendingPoll):
-		case <-e.shutdown.Stopped():
-			return written
+		if !backoff.Sleep(e.shutdown.Stopped(), pendingPoll) {
+			break
 		}
 	}
 	return written
 }
 
-// awaitTurn lets a small result pass the gate at once.
-func awaitTurn(gate *budget.Gate, result []byte) (leave func()) {
+// enterGate waits until the gate admits a large result. A small result passes at once.
+func enterGate(gate *budget.Gate, result []byte) (leave func()) {
 	if len(result) <= LargeResult {
 		return func() {}
 	}

@@ -146,7 +146,7 @@ func (r *leasedRun) writeLater(end ending) {
 		defer e.pendingWrites.Add(-1)
 		defer e.pending.Add(-size)
 		deadline.Persist(e.shutdown.Stopped(), func() bool {
-			leave := awaitTurn(&e.large.rewriting, end.Result)
+			leave := enterGate(&e.large.rewriting, end.Result)
 			err := r.write(e.calls.Context(context.Background()), &end)
 			leave()
 			if errors.Is(err, ErrNotOwner) {

@@ -57,8 +57,8 @@ func (e *Engine) appendMeta(dst []byte, req *Request, id ID, attempt int, timeou
 	dst = wire.Append(dst, note(req.Path))
 	dst = wire.Append(dst, e.instance)
 	labels := req.Labels
-	if req.visit != nil && req.visit.labels != nil {
-		labels = slices.Concat(labels, req.visit.labels)
+	if req.observation != nil && req.observation.labels != nil {
+		labels = slices.Concat(labels, req.observation.labels)
 	}
 	dst = wire.AppendUint(dst, uint64(len(labels)))
 	for _, label := range labels {

@@ -6,15 +6,15 @@ import (
 	"time"
 )
 
-// Observer is told what an engine does, as packages idemprom and idemotel are. Any function may be nil.
-// They are called concurrently and on the request's way, so they must be quick.
+// Observer is told what an engine does. Packages idemprom and idemotel are built on it. Any function may be nil.
+// The functions are called concurrently while requests wait for them, so they must be quick.
 type Observer struct {
-	// Arrive is told of a protected request. The work gets the values of the context
-	// that it returns, and a new record gets the label, unless that has no name.
+	// Arrive is called when a protected request arrives. The work gets the values of the context that
+	// Arrive returns. The label is stored in the record if the request creates one, unless the label has no name.
 	Arrive func(ctx context.Context, route string) (context.Context, Label)
-	// Leave is told once what became of the request, with the context that Arrive returned.
+	// Leave is called once with what became of the request, and with the context that Arrive returned.
 	Leave func(ctx context.Context, event *Event)
-	// StoreCall is told of each claim, get, renew and finish, and whether the store failed it.
+	// StoreCall is called after each claim, get, renew and finish, with whether the store failed it.
 	StoreCall func(call string, took time.Duration, failed bool)
 }
 
@@ -28,24 +28,24 @@ const (
 type Event struct {
 	Route, Strategy string
 	// Outcome is [Executed], [Replayed] or a refusal's [Code]. It is empty if there was nothing
-	// to decide, as for a webhook's handshake or a request that a guard further out protects.
+	// to decide, as for a webhook's handshake or a request that an outer guard protects.
 	Outcome string
 	// Waited is the time spent waiting for a duplicate to finish.
 	Waited time.Duration
 	// ID is zero for a request that was refused before it had one.
 	ID ID
-	// Earlier is the record of an earlier request that this one met, or an absent one. A large result may be left out.
+	// Earlier is the record that an earlier request with this ID left. Its State is Absent if there was none. A large result may be left out.
 	Earlier Record
 }
 
 // Observe adds an observer, for as long as the engine lives.
 func (e *Engine) Observe(observer Observer) { e.observers.Add(observer) }
 
-// Observed reports whether the engine has an observer, so that an adapter can spare itself naming the route.
+// Observed reports whether the engine has an observer. If it has none, an adapter need not work out the route's name.
 func (e *Engine) Observed() bool { return e.observers.All() != nil }
 
-// visit is what the observers are to be told of a request. It is nil if there are none.
-type visit struct {
+// observation collects what the observers are to be told about one request. A request has none if there are no observers.
+type observation struct {
 	Event
 	ctx       context.Context
 	observers []Observer
@@ -60,7 +60,7 @@ func (e *Engine) Arrive(ctx context.Context, req *Request, route string) context
 	if observers == nil {
 		return ctx
 	}
-	v := &visit{Event: Event{Route: route}, observers: observers}
+	v := &observation{Event: Event{Route: route}, observers: observers}
 	for i := range v.observers {
 		if arrive := v.observers[i].Arrive; arrive != nil {
 			var label Label
@@ -70,18 +70,18 @@ func (e *Engine) Arrive(ctx context.Context, req *Request, route string) context
 			}
 		}
 	}
-	req.visit, v.ctx = v, ctx
+	req.observation, v.ctx = v, ctx
 	return ctx
 }
 
 // Leave tells the observers what became of a request, after its Run, if it had one, is settled.
 // The code is that of a refusal which the adapter has given, or empty.
 func (e *Engine) Leave(req *Request, code Code) {
-	v := req.visit
+	v := req.observation
 	if v == nil {
 		return
 	}
-	req.visit, v.Strategy = nil, req.Strategy
+	req.observation, v.Strategy = nil, req.Strategy
 	switch {
 	case code != "":
 		v.Outcome = string(code)
@@ -95,8 +95,8 @@ func (e *Engine) Leave(req *Request, code Code) {
 	}
 }
 
-// decided notes what Begin returns.
-func (v *visit) decided(run *Run, err error) {
+// decided notes the outcome of Begin.
+func (v *observation) decided(run *Run, err error) {
 	refusal, refused := errors.AsType[*Error](err)
 	v.run, v.Outcome = run, ""
 	switch {
@@ -110,7 +110,7 @@ func (v *visit) decided(run *Run, err error) {
 	}
 }
 
-// startCall returns when a call to the store starts, or zero if there is no observer to tell of it.
+// startCall returns the start time of a call to the store, for endCall. It returns zero if there is no observer.
 func (e *Engine) startCall() time.Duration {
 	if e.observers.All() == nil {
 		return 0
@@ -121,11 +121,11 @@ func (e *Engine) startCall() time.Duration {
 func (e *Engine) endCall(call string, start time.Duration, err error) {
 	if start != 0 {
 		_, deferred := deferredSize(err)
-		e.tellOfCall(call, max(e.now()-start, 0), err != nil && !deferred && !errors.Is(err, ErrNotOwner))
+		e.reportStoreCall(call, max(e.now()-start, 0), err != nil && !deferred && !errors.Is(err, ErrNotOwner))
 	}
 }
 
-func (e *Engine) tellOfCall(call string, took time.Duration, failed bool) {
+func (e *Engine) reportStoreCall(call string, took time.Duration, failed bool) {
 	for _, observer := range e.observers.All() {
 		if observer.StoreCall != nil {
 			observer.StoreCall(call, took, failed)
@@ -133,11 +133,11 @@ func (e *Engine) tellOfCall(call string, took time.Duration, failed bool) {
 	}
 }
 
-// Load is what an engine has on its hands.
+// Load is the work that an engine has in progress.
 type Load struct {
 	// InFlight counts the calls that are running, waiting or being recorded. Waiters counts those that wait.
 	InFlight, Waiters int64
-	// PendingWrites are those that the store has not taken, and that are retried in the background.
+	// PendingWrites counts the writes that the store has not accepted yet, and that are retried in the background.
 	PendingWrites int64
 }
 

@@ -32,18 +32,18 @@ type Options struct {
 // Policy says how one kind of work is run and remembered. A zero field takes
 // the engine's value, and then the default named here.
 type Policy struct {
-	// Lease is how long a record stays running without word from its owner. It
-	// is renewed while the work runs. Default: 30 s; at least 100 ms.
+	// Lease is how long a record counts as running after its owner last renewed it. The
+	// engine renews the lease while the work runs. Default: 30 s; at least 100 ms.
 	Lease time.Duration
-	// Timeout is when the work's context is cancelled. It never frees the key. Default: 60 s.
+	// Timeout is how long the work may run before its context is cancelled. A timeout never frees the key. Default: 60 s.
 	Timeout time.Duration
 	// Wait is how long a duplicate waits for running work. Default: 5 s; NoWait refuses at once.
 	Wait time.Duration
-	// Retention is how long a result is replayed, from completion. Default: 24 h; may be Forever.
+	// Retention is how long a result is replayed, counted from when the work completed. Default: 24 h; may be Forever.
 	Retention time.Duration
 	// KeepUnknown is how long an unfinished record blocks its key. Default: 30 days; may be Forever.
 	KeepUnknown time.Duration
-	// OnFailure says what a retry meets after a failure. Default: Hold.
+	// OnFailure says whether a retry runs the work again after a failure. Default: Hold.
 	OnFailure OnFailure
 }
 
@@ -109,5 +109,5 @@ func (p Policy) or(defaults Policy) Policy {
 	}
 }
 
-// keepUnfinished never lets a record expire while its work may be running.
+// keepUnfinished returns how long an unfinished record is kept. That is at least the timeout, so a record never expires while its work may be running.
 func (p Policy) keepUnfinished() time.Duration { return max(p.KeepUnknown, p.Timeout) }

@@ -34,7 +34,8 @@ func (r *renewer) start(e *Engine) {
 // expect speeds the ticker up if this lease is shorter than any before it.
 func (r *renewer) expect(lease time.Duration) {
 	for shortest := r.shortest.Load(); int64(lease) < shortest; shortest = r.shortest.Load() {
-		if r.shortest.CompareAndSwap(shortest, int64(lease)) {
+		shortened := r.shortest.CompareAndSwap(shortest, int64(lease))
+		if shortened {
 			signal(r.repace)
 		}
 	}
@@ -55,9 +56,10 @@ func (r *renewer) loop() {
 			ticker.Reset(r.pace())
 		case <-ticker.C:
 		}
-		// Another goroutine calls the store, so that this one sees leases lapse even while the store hangs.
+		// Another goroutine calls the store, so that this one notices lapsed leases even while the store hangs.
 		due := r.collect()
-		if len(due) > 0 && r.busy.CompareAndSwap(false, true) {
+		if len(due) > 0 && !r.busy.Load() {
+			r.busy.Store(true) // only this goroutine stores true, so there is no race with the check
 			r.done.Go(func() {
 				defer r.busy.Store(false)
 				for batch := range slices.Chunk(due, renewalBatch) {
@@ -68,8 +70,8 @@ func (r *renewer) loop() {
 	}
 }
 
-// collect returns the runs that have used a third of their lease, and cancels
-// those that have used all of it.
+// collect returns the runs that have used a third of their lease, which are due for
+// renewal. It cancels the runs that have used all of their lease.
 func (r *renewer) collect() (due []*leasedRun) {
 	for _, each := range r.engine.runs.snapshot() {
 		run, _ := each.holder.(*leasedRun) // an engine with a renewer has no other kind

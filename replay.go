@@ -13,7 +13,7 @@ type Receipt struct {
 // nor the fingerprint again. If it reports false, the adapter must call [Engine.Execute].
 // It also reports false for a large result that the store defers.
 func (e *Engine) Replay(req *Request, receipt *Receipt) (result []byte, done bool) {
-	v, ctx := req.visit, context.Background()
+	v, ctx := req.observation, context.Background()
 	if v != nil {
 		ctx = v.ctx
 	}

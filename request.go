@@ -41,8 +41,8 @@ type Request struct {
 	// Other large results wait meanwhile, so never hold one while a client is being served.
 	HoldResult bool
 
-	visit      *visit
-	freeResult func()
+	observation *observation
+	freeResult  func()
 	// stepOf is the work that this request is a step of, or nil.
 	stepOf *Run
 	// keepPanic lets a panic of the work go on to the caller of Execute.

@@ -126,9 +126,10 @@ func findRule(outcome Outcome, facts fact) *rule {
 //
 // Settling takes at most 5 s. If the store has not taken the write by then, the write is
 // retried in the background, and Settle returns as if it had succeeded. A result over
-// [LargeResult] first waits its turn, and waits for room among those background writes.
+// [LargeResult] may first have to wait for other large results, and for those background writes to free memory.
 func (r *Run) Settle(report Report) error {
-	if r.settled.Swap(true) {
+	settledBefore := r.settled.Swap(true)
+	if settledBefore {
 		return nil
 	}
 	if report.Interrupted == nil {

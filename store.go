@@ -12,7 +12,7 @@ import (
 //
 //   - Every method is atomic, safe for concurrent use, safe to repeat with the
 //     same arguments, and returns when its context ends.
-//   - A record past its ExpiresAt is absent, swept or not.
+//   - A record past its ExpiresAt is absent, even if it has not been deleted yet.
 //   - A store does not use a slice that it was given after it has returned.
 //     Nobody changes a slice that a store has returned.
 //   - An error that is an [*Error] says that the call certainly changed nothing,
@@ -20,17 +20,16 @@ import (
 //     or may not have been applied.
 //   - Claim and Get may leave a large result unread: see [DefersLargeResults].
 type Store interface {
-	// Claim creates a running record if there is none, or if the claim's
-	// Replace applies. It returns the record as it then stands; the claim has
-	// won if that record's Owner is the claim's, and a winner need not be told
-	// more. A claim whose owner is barred (see Finish.Keep) changes nothing.
+	// Claim creates a running record if there is none, or if the claim's Replace applies. It returns the
+	// record as it then stands. The claim has won if that record's Owner is the claim's, and the store may then
+	// leave the other fields out. A claim changes nothing if its owner has a tombstone: see Finish.Keep.
 	Claim(ctx context.Context, claim Claim) (Record, error)
 
 	// Get returns the record, whose State is Absent if there is none.
 	Get(ctx context.Context, id ID) (Record, error)
 
-	// Renew extends every lease whose record is running under that owner and has
-	// not lapsed, and returns the others.
+	// Renew extends each lease that has not lapsed and whose record is still running
+	// under the lease's owner. It returns the other leases, which are lost.
 	Renew(ctx context.Context, leases []Lease) (lost []Lease, err error)
 
 	// Finish moves the owner's running or unknown record to finish.State. A done
@@ -74,8 +73,8 @@ func (s State) String() string {
 // clock, to the millisecond.
 type Record struct {
 	ID ID
-	// State is the stored state. A running record whose owner has died is
-	// still Running here; Info judges that.
+	// State is the stored state. A running record whose owner has died is still
+	// Running here. [Record.Info] looks at the lease, and reports such a record as Unknown.
 	State  State
 	Owner  Owner
 	Meta   []byte // opaque to the store; Info decodes it
@@ -85,7 +84,7 @@ type Record struct {
 	// LeaseUntil is when the lease ends. For a done record that is the time of completion.
 	LeaseUntil time.Time
 	ExpiresAt  time.Time
-	// ReadAt is when the record was read. Only that of an unfinished record has to be exact.
+	// ReadAt is when the record was read. It has to be exact only for an unfinished record.
 	ReadAt time.Time
 }
 
@@ -103,8 +102,8 @@ type Lease struct {
 type Claim struct {
 	Lease
 	Meta []byte
-	// Replace, unless zero, takes over a record that this owner holds, provided
-	// that it is not done and its lease has ended.
+	// Replace, unless it is zero, names an earlier owner. The claim takes over that
+	// owner's record, provided that the record is not done and its lease has ended.
 	Replace Owner
 }
 
@@ -114,12 +113,12 @@ type Finish struct {
 	Owner  Owner
 	State  State  // Done, Unknown or Absent
 	Result []byte // for Done
-	// Linger sets the end of the lease, from now. It is zero except for an
+	// Linger is how long from now the lease ends. It is zero except for an
 	// unknown record whose work may still be running.
 	Linger time.Duration
-	// Keep is how long the record is kept after the lease has ended. For Absent
-	// it is how long the owner stays barred from claiming, whoever holds the
-	// record, so that a claim which arrives after its release does not stick.
+	// Keep is how long the record is kept after the lease has ended. For Absent it is how long
+	// the store keeps a tombstone for this owner. While the tombstone lasts, the owner's claims change nothing,
+	// whoever holds the record. So a delayed claim that arrives after its own release cannot block the key.
 	Keep time.Duration
 }
 

@@ -17,7 +17,7 @@ func isDefinite(err error) bool {
 	return refused || errors.Is(err, ErrNotOwner) || errors.Is(err, ErrTooLarge)
 }
 
-// get reads a record. A large result waits its turn, but its memory is not counted afterwards.
+// get reads a record. A large result waits for memory before it is read, but its memory is not counted afterwards.
 func (e *Engine) get(ctx context.Context, id ID) (Record, error) {
 	record, err := e.peek(ctx, id)
 	if size, deferred := deferredSize(err); deferred {
@@ -68,8 +68,11 @@ func (e *Engine) finish(ctx context.Context, finish Finish) error {
 func (e *Engine) storeFailed(err error) *Error {
 	second := int64(e.now()/time.Second) + 1
 	_, deferred := deferredSize(err) // a deferred result is no failure
-	if !deferred && e.storeLogged.Swap(second) != second {
-		e.log.Error("the store failed", "error", err)
+	if !deferred {
+		lastLogged := e.storeLogged.Swap(second)
+		if lastLogged != second {
+			e.log.Error("the store failed", "error", err)
+		}
 	}
 	if refusal, ok := errors.AsType[*Error](err); ok {
 		return refusal

@@ -66,7 +66,8 @@ func (a *arrival) waitForRunningWork() error {
 func (a *arrival) await(w *watch) error {
 	e := a.engine
 	defer e.watches.leave(w)
-	if !e.waiters.Take(1) {
+	admitted := e.waiters.Take(1)
+	if !admitted {
 		return e.overloaded("Too many duplicates are waiting for running requests.")
 	}
 	defer e.waiters.Add(-1)
@@ -96,7 +97,7 @@ func (a *arrival) await(w *watch) error {
 
 // countWait adds the time since start to what the observers are told.
 func (a *arrival) countWait(start time.Duration) {
-	if v := a.req.visit; v != nil {
+	if v := a.req.observation; v != nil {
 		v.Waited += a.engine.now() - start
 	}
 }
@@ -201,7 +202,8 @@ func (t *watchTable) drop(w *watch) {
 		return
 	}
 	delete(t.watches, w.id)
-	if t.size.Add(-1) == 0 {
+	left := t.size.Add(-1)
+	if left == 0 {
 		t.watches = nil // a map never shrinks
 	}
 }

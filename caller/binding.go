@@ -2,18 +2,19 @@ package caller
 
 import (
 	"bytes"
-	"encoding/binary"
 	"iter"
 	"slices"
 	"strings"
+
+	"github.com/idem/idem/wire"
 )
 
 // Rule holds what a service's own settings say about its callers. The zero value is the default.
 //
-// A service can list further credentials, and cannot take any header out. Its list narrows only the
-// cookies: in a request that has a listed cookie, or a listed source whose name says credential, the
-// cookies that are not listed do not count. Any other request stays bound to all its cookies, since
-// one of those may be all that tells its caller from the next.
+// A service can list further credentials, but cannot exclude a header. Its list can only exclude cookies:
+// if a request has a listed cookie, or a listed source whose name says credential, then the cookies
+// that are not listed do not count. Any other request stays bound to all its cookies, since one of
+// them may be the only thing that tells its caller from another.
 type Rule struct {
 	// KeyHeader carries the idempotency key. It is never bound, whatever its name says.
 	KeyHeader string
@@ -29,8 +30,8 @@ func (r *Rule) listsHeader(name string) bool {
 
 func sameName(a, b string) bool { return len(a) == len(b) && strings.EqualFold(a, b) }
 
-// Binding collects what says who sent one request. It copies what it keeps, and its memory
-// is used again after Start. It is not safe for concurrent use.
+// Binding collects the parts of one request that say who sent it. It copies what it keeps, and
+// Start reuses its memory. It is not safe for concurrent use.
 type Binding struct {
 	rule *Rule
 	// text holds the name and the value of each part, one after the other.
@@ -83,8 +84,8 @@ func hasValue(values ...string) bool {
 	return slices.ContainsFunc(values, func(value string) bool { return value != "" })
 }
 
-// addCookies does not use net/http's parser, which drops the values that it
-// dislikes: a caller with such a session cookie would count as anonymous.
+// addCookies adds the cookies of one Cookie line. It does not use net/http's parser, which drops values
+// with unusual characters: a caller with such a session cookie would count as anonymous.
 func (b *Binding) addCookies(line string) {
 	for pair := range strings.SplitSeq(line, ";") {
 		for pair = strings.TrimSpace(pair); pair != ""; {
@@ -93,8 +94,8 @@ func (b *Binding) addCookies(line string) {
 	}
 }
 
-// addCookie takes one name=value. A proxy may have joined two Cookie lines with a comma, so the value of
-// an anonymous cookie can hide a session cookie. It returns such a rest, for the caller to add next.
+// addCookie adds one name=value. A proxy may have joined two Cookie lines with a comma, so the value of
+// a cookie that is ignored can hide a session cookie. addCookie then returns the text after the comma, to be added next.
 func (b *Binding) addCookie(pair string) (rest string) {
 	name, value, _ := strings.Cut(pair, "=")
 	name, value = strings.TrimSpace(name), strings.TrimSpace(value)
@@ -129,7 +130,7 @@ func (b *Binding) AddListed(kind, name string, values ...string) {
 	}
 }
 
-// appendName begins a part that is no header, and returns where it starts. No header's name has the colon.
+// appendName begins a part that is not a header, and returns where it starts. The colon keeps its name apart from all header names.
 func (b *Binding) appendName(kind, name string) (start int) {
 	start = len(b.text)
 	b.text = append(append(append(b.text, kind...), ':'), name...)
@@ -145,7 +146,7 @@ func (b *Binding) endPart(p part, value string) {
 
 // All yields the name and the value of each part that has one of the roles, in the order of the names.
 // The values of one name keep their order, because a server acts on the first or on the last of them.
-// The bytes are good until the next call of Start.
+// The bytes are valid until the next call of Start.
 func (b *Binding) All(roles Role) iter.Seq2[[]byte, []byte] {
 	return func(yield func(name, value []byte) bool) {
 		b.sort()
@@ -171,11 +172,10 @@ func (b *Binding) sort() {
 }
 
 // Append appends the parts that have one of the roles to dst, as idem.Request.Credentials takes
-// them: each name and each value behind its length. For an anonymous caller it appends nothing.
+// them: each name and each value preceded by its length. For an anonymous caller it appends nothing.
 func (b *Binding) Append(dst []byte, roles Role) []byte {
 	for name, value := range b.All(roles) {
-		dst = append(binary.AppendUvarint(dst, uint64(len(name))), name...)
-		dst = append(binary.AppendUvarint(dst, uint64(len(value))), value...)
+		dst = wire.Append(wire.Append(dst, name), value)
 	}
 	return dst
 }

@@ -2,8 +2,8 @@
 // record can be bound to them. The HTTP guard and the gRPC interceptor both use it, and an
 // adapter for another protocol can fill idem.Request.Credentials with it in the same way.
 //
-// The package goes by names, and errs towards binding. A header that is bound needlessly can get
-// a retry refused. A header that is missed can give one caller the response of another.
+// The package decides by names alone, and binds a header when in doubt. A header that is bound needlessly can
+// get a retry refused. A header that is missed can give one caller the response of another.
 package caller
 
 import (
@@ -93,7 +93,7 @@ var wordsByStart = func() (index [26][26][]word) {
 // The last word that it knows decides: X-Tenant-Token is a credential, X-Auth-Tenant is an account,
 // and X-Auth-Timestamp is unrelated.
 func RoleOf(header string) Role {
-	// Most headers of most requests are these, so they are spared the search.
+	// These are most of the headers of most requests, so they skip the search.
 	switch header {
 	case "Accept", "Accept-Encoding", "Accept-Language", "Connection", "Content-Length", "Content-Type", "Host",
 		"Idempotency-Key", "Origin", "Referer", "User-Agent", ":authority", "content-type", "idempotency-key", "user-agent":

@@ -12,7 +12,7 @@ import (
 	"github.com/idem/idem"
 )
 
-// Ref names a record. With a version, the change is refused if the record has another.
+// Ref names a record. If Version is set, the change is refused when the record has another version.
 type Ref struct {
 	ID      string `json:"id"`
 	Version string `json:"version,omitempty"`
@@ -21,7 +21,7 @@ type Ref struct {
 // Change asks to release or to resolve records.
 type Change struct {
 	Records []Ref `json:"records"`
-	// Result is for resolving.
+	// Result is what a resolved record replays. A release takes none.
 	Result *Result `json:"result,omitempty"`
 	// Force releases a record whose work may still be running.
 	Force  bool   `json:"force,omitempty"`
@@ -29,10 +29,10 @@ type Change struct {
 	Reason string `json:"reason,omitempty"`
 }
 
-// Changed says what became of one record, which it describes as it was.
+// Changed says what became of one record. Record describes it as it was before the change.
 type Changed struct {
 	Record Record `json:"record"`
-	// Error is set if the record changed, or the store failed, after all had been checked.
+	// Error is set if the write failed after all records had been checked, because the record changed or the store failed.
 	Error string `json:"error,omitempty"`
 }
 
@@ -44,8 +44,8 @@ type Report struct {
 const (
 	maxRecords     = 10_000
 	maxChangeBytes = 16 << 20
-	// atOnce lets a store's writes share their syncs.
-	atOnce = 16
+	// concurrency is how many records are read or written at once, so that the store's writes can share their syncs.
+	concurrency = 16
 )
 
 // write makes a change that has been checked.
@@ -60,11 +60,11 @@ func (a *admin) resolve(r *http.Request) (Report, error) {
 	return a.change(r, "resolved", a.planResolve)
 }
 
-// change checks every record before it touches any.
+// change carries out a release or a resolve. It checks every record before it changes any.
 func (a *admin) change(r *http.Request, action string, plan planner) (Report, error) {
 	var change Change
 	decoder := json.NewDecoder(http.MaxBytesReader(nil, r.Body, maxChangeBytes))
-	decoder.DisallowUnknownFields() // a misspelt dry_run must not make it a real one
+	decoder.DisallowUnknownFields() // a misspelt dry_run must not turn a dry run into a real change
 	if err := decoder.Decode(&change); err != nil {
 		return Report{}, refuse(http.StatusBadRequest, "The body is not a change: %v.", err)
 	} else if len(change.Records) == 0 || len(change.Records) > maxRecords {
@@ -102,7 +102,7 @@ func (a *admin) change(r *http.Request, action string, plan planner) (Report, er
 			result.Error = problemOf(err).Detail
 			log.Warn("audit: an operator's change failed", "error", result.Error)
 		} else {
-			log.Warn("audit: an operator changed a record") // at a level that is rarely turned off
+			log.Warn("audit: an operator changed a record") // a warning, because that level is rarely turned off
 		}
 	})
 	return report, nil
@@ -110,9 +110,9 @@ func (a *admin) change(r *http.Request, action string, plan planner) (Report, er
 
 func each(count int, do func(i int)) {
 	var workers sync.WaitGroup
-	for first := range min(count, atOnce) {
+	for first := range min(count, concurrency) {
 		workers.Go(func() {
-			for i := first; i < count; i += atOnce {
+			for i := first; i < count; i += concurrency {
 				do(i)
 			}
 		})
@@ -138,7 +138,7 @@ func errChanged(record *Record) error {
 	return refuse(http.StatusConflict, "The record %s has changed meanwhile: look at it again.", record.ID)
 }
 
-// explain words the engine's error for a record that someone else has changed first.
+// explain rewords the engine's error for a record that someone else has changed first.
 func explain(err error, record *Record) error {
 	if errors.Is(err, idem.ErrNotOwner) {
 		return errChanged(record)

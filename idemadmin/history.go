@@ -11,7 +11,7 @@ import (
 
 const (
 	historyMinutes = 60
-	historySteps   = 60 // so that a step of a window of n minutes has n seconds
+	historySteps   = 60 // a window of n minutes then has steps of n seconds
 )
 
 // history counts the outcomes of each second of the last hour.
@@ -19,12 +19,12 @@ type history struct {
 	since time.Time
 
 	mu      sync.Mutex
-	older   map[string]int64 // than any in seconds
+	older   map[string]int64 // the sum of the seconds that have dropped out of the ring
 	seconds [historyMinutes * 60]second
 }
 
 type second struct {
-	number   int64 // from since
+	number   int64 // seconds since history.since
 	outcomes map[string]int64
 }
 

@@ -21,8 +21,8 @@ import (
 
 // Options configure the handler. The zero value answers only this machine.
 type Options struct {
-	// Token, if set, must come as a bearer token, and lets any host ask.
-	// The dashboard's own files hold no data and need none: the page asks for it.
+	// Token, if set, must be sent as a bearer token. The API then answers any host.
+	// The dashboard's own files hold no data and need no token: the page asks the operator for it.
 	Token string
 	// Metrics, if set, is served at /metrics, behind the same checks.
 	Metrics http.Handler
@@ -83,7 +83,8 @@ func (a *admin) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// isLocal is false for a page that has rebound its name to this machine, and for what a proxy here passes on.
+// isLocal reports whether a request comes straight from this machine. It is false for a page that has pointed
+// its own host name at this machine (DNS rebinding), and for a request that a local proxy has forwarded.
 func isLocal(r *http.Request) bool {
 	return httpsyntax.IsLoopback(r.RemoteAddr) && httpsyntax.IsLoopback(r.Host) && r.Header["X-Forwarded-For"] == nil && r.Header["Forwarded"] == nil
 }
@@ -95,7 +96,7 @@ type Problem struct {
 	Detail string `json:"detail"`
 	// Record is the id of the first record that stopped a change, as it was given.
 	Record string `json:"record,omitempty"`
-	// Forcible says that force would get that record released.
+	// Forcible says that the record would be released if the change set Force.
 	Forcible bool `json:"forcible,omitempty"`
 }
 

@@ -19,7 +19,7 @@ import (
 type Page struct {
 	Records []Record `json:"records"`
 	Next    string   `json:"next,omitempty"`
-	// LeftOut counts the records that may have been meant, by why they are not listed.
+	// LeftOut counts the records that may match but are not listed, by the reason for that.
 	LeftOut map[string]int `json:"left_out,omitempty"`
 }
 
@@ -62,7 +62,7 @@ func (r *Record) hasLabel(text string) bool {
 
 const (
 	maxPage = 1000
-	// searchTime is how long one request looks for a record that fits, before it leaves the rest to the next.
+	// searchTime is how long one request looks for a matching record. After that it returns an empty page, and the client asks for the next.
 	searchTime = 2 * time.Second
 )
 

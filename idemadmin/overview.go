@@ -5,16 +5,18 @@ import (
 	"net/http"
 	"strconv"
 	"time"
+
+	"github.com/idem/idem/internal/census"
 )
 
 // Overview is how an instance and its store are doing.
 type Overview struct {
 	Instance  string `json:"instance"`
 	Namespace string `json:"namespace,omitempty"`
-	// Since is when this instance began to count. Outcomes has its requests since then, by outcome.
+	// Since is when this instance began to count. Outcomes counts its requests since then, by outcome.
 	Since    time.Time        `json:"since"`
 	Outcomes map[string]int64 `json:"outcomes"`
-	// History divides the window into equal steps, of which the last is not over.
+	// History divides the requested window into equal steps. The last step is still in progress.
 	History []Step `json:"history"`
 	Store   Health `json:"store"`
 }
@@ -25,7 +27,7 @@ type Step struct {
 	Outcomes map[string]int64 `json:"outcomes"`
 }
 
-// Health is that of the store. Its counts are of all instances.
+// Health describes the store. Running and Unknown count the records of all instances.
 type Health struct {
 	// Error says why the store did not answer, and so why the counts are zero.
 	Error string `json:"error,omitempty"`
@@ -33,11 +35,11 @@ type Health struct {
 	LatencyMS float64 `json:"latency_ms"`
 	Running   int     `json:"running"`
 	Unknown   int     `json:"unknown"`
-	// PendingWrites are those of this instance that the store has yet to take.
+	// PendingWrites counts this instance's writes that the store has not accepted yet.
 	PendingWrites int64 `json:"pending_writes"`
 }
 
-// recountTime is short enough for an operator to see a change at once.
+// recountTime is how long a count of records is reused. It is short enough for an operator to see a change at once.
 const recountTime = 200 * time.Millisecond
 
 func (a *admin) overview(r *http.Request) (Overview, error) {
@@ -51,8 +53,8 @@ func (a *admin) overview(r *http.Request) (Overview, error) {
 	err = a.engine.Ready(r.Context())
 	health.LatencyMS, health.PendingWrites = float64(time.Since(start).Microseconds())/1000, a.engine.Load().PendingWrites
 	if err == nil {
-		count, failure := a.count.Reload(recountTime)
-		err = failure
+		var count census.Count
+		count, err = a.count.Reload(recountTime)
 		if err == nil {
 			health.Running, health.Unknown = count.Running, count.Unknown
 		}

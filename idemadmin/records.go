@@ -31,11 +31,11 @@ type Record struct {
 	// StoppedBy is when the work counts as no longer running.
 	StoppedBy time.Time `json:"stopped_by"`
 	ExpiresAt time.Time `json:"expires_at"`
-	// Unreadable says why the record's description is missing, as for want of its encryption key.
+	// Unreadable says why the record's description is missing, for example because its encryption key is.
 	Unreadable string `json:"unreadable,omitempty"`
 	// Steps are the steps that the work of an unfinished record has finished, oldest first.
 	Steps []FinishedStep `json:"steps,omitempty"`
-	// Result is there for one record that is done.
+	// Result is set only when a single record is shown, and that record is done.
 	Result *Result `json:"result,omitempty"`
 }
 
@@ -47,7 +47,7 @@ type FinishedStep struct {
 
 func describe(stored *idem.Record) Record {
 	info, unreadable := stored.Info()
-	version := sha256.Sum256(stored.Owner[:]) // the owner itself is the right to write
+	version := sha256.Sum256(stored.Owner[:]) // the owner itself is not shown, since it allows writing the record
 	record := Record{
 		ID: stored.ID.String(), Key: info.Key, State: info.State.String(), Version: hex.EncodeToString(version[:8]),
 		Namespace: info.Namespace, Strategy: info.Strategy, Op: info.Op, Scope: info.Scope,

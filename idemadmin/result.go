@@ -12,9 +12,9 @@ import (
 type Result struct {
 	Status  int         `json:"status,omitempty"`
 	Headers http.Header `json:"headers,omitempty"`
-	// Body is shown only when it is asked for, and so are the headers.
+	// Body, like Headers, is shown only when the request asks for it with body=true.
 	Body []byte `json:"body,omitempty"`
-	// Size is that of the body.
+	// Size is the length of the body in bytes.
 	Size int `json:"size,omitempty"`
 }
 
@@ -29,7 +29,7 @@ func decodeResult(stored []byte, whole bool) *Result {
 	if response, isHTTP := idemhttp.DecodeResponse(stored); isHTTP {
 		result = Result{Status: response.Status, Headers: response.Header, Body: response.Body}
 	} else if len(stored) > 0 {
-		result.Body = stored[1:] // behind its kind
+		result.Body = stored[1:] // the first byte is the kind of result
 	}
 	result.Size = len(result.Body)
 	if !whole {

@@ -15,10 +15,10 @@ import (
 	"github.com/idem/idem/backoff"
 )
 
-// judge says whether an attempt is to be followed by another, and after what pause.
+// judge decides whether to retry after an attempt, and after what pause.
 func (t *Transport) judge(r *http.Request, response *http.Response, err error, attempt int) (pause time.Duration, retry bool) {
 	ctx := r.Context()
-	if ctx.Err() != nil || err != nil && !mayPass(err) || err == nil && !invitesRetry(response) {
+	if ctx.Err() != nil || err != nil && !isTemporary(err) || err == nil && !invitesRetry(response) {
 		return 0, false
 	}
 	pause = t.pauses().Pause(attempt)
@@ -26,7 +26,7 @@ func (t *Transport) judge(r *http.Request, response *http.Response, err error, a
 		asked := retryAfter(response.Header.Get("Retry-After"))
 		if asked > cmp.Or(t.MaxRetryAfter, 2*time.Minute) {
 			return 0, false
-		} else if asked > 0 { // never sooner, and not all callers at once
+		} else if asked > 0 { // wait at least that long, and a random bit more, so that callers do not return together
 			pause = max(pause, asked+rand.N(asked/4+1))
 		}
 	}
@@ -38,9 +38,9 @@ func (t *Transport) pauses() backoff.Exponential {
 	return backoff.Exponential{First: cmp.Or(t.Backoff, 250*time.Millisecond), Longest: cmp.Or(t.MaxBackoff, 10*time.Second), Jitter: 0.5}
 }
 
-// mayPass is false for the failures that the next attempt would meet too. It lists those,
-// since transports report a lost connection in more ways than can be listed.
-func mayPass(err error) bool {
+// isTemporary reports whether the next attempt may succeed. It lists the permanent failures and takes all
+// others for temporary, since transports report a lost connection in more ways than can be listed.
+func isTemporary(err error) bool {
 	if _, untrusted := errors.AsType[*tls.CertificateVerificationError](err); untrusted {
 		return false
 	} else if _, notTLS := errors.AsType[tls.RecordHeaderError](err); notTLS {
@@ -50,7 +50,7 @@ func mayPass(err error) bool {
 	} else if _, onTheWire := errors.AsType[net.Error](err); onTheWire || errors.Is(err, io.EOF) {
 		return true
 	}
-	// net/http has no types for what is wrong with a request.
+	// net/http has no error types for a malformed request, so only the text tells.
 	text := err.Error()
 	return !strings.HasPrefix(text, "unsupported protocol scheme") && !strings.HasPrefix(text, "net/http: invalid") && !strings.HasPrefix(text, "http: no Host")
 }
@@ -63,7 +63,7 @@ func invitesRetry(response *http.Response) bool {
 	switch status {
 	case http.StatusRequestTimeout, http.StatusTooEarly, http.StatusTooManyRequests:
 		return true
-	case http.StatusConflict: // without a time it is the application's own, and final
+	case http.StatusConflict: // a 409 without Retry-After comes from the application, and is final
 		return header.Get("Retry-After") != ""
 	case http.StatusNotImplemented, http.StatusHTTPVersionNotSupported:
 		return false
@@ -71,7 +71,7 @@ func invitesRetry(response *http.Response) bool {
 	return status >= http.StatusInternalServerError && header.Get("Idempotent-Replayed") != "true"
 }
 
-// retryAfter reads seconds or a date, and is zero for anything else.
+// retryAfter parses a Retry-After header, which has seconds or a date. It returns zero for anything else.
 func retryAfter(value string) time.Duration {
 	if seconds, err := strconv.ParseFloat(value, 64); err == nil && seconds >= 0 {
 		return time.Duration(min(seconds, 1e9) * float64(time.Second))

@@ -35,16 +35,16 @@ type Transport struct {
 	// NewKey makes a key. Default: [keygen.UUID].
 	NewKey func() string
 
-	// MaxAttempts counts the first one. Default: 8.
+	// MaxAttempts limits the attempts, including the first. Default: 8.
 	MaxAttempts int
-	// AttemptTimeout gives up an attempt that has no answer by then, if another can follow.
-	// Default: only the request's context ends it.
+	// AttemptTimeout is how long an attempt may go without an answer before it is retried. It does
+	// not apply to the last attempt. Default: only the request's context ends an attempt.
 	AttemptTimeout time.Duration
 	// Backoff is the pause after the first attempt, and doubles up to MaxBackoff.
 	// Each pause is between half and all of that. Defaults: 250 ms and 10 s.
 	Backoff, MaxBackoff time.Duration
-	// MaxRetryAfter is the longest Retry-After to wait out. A response with a longer
-	// one, or one past the context's deadline, is returned. Default: 2 min.
+	// MaxRetryAfter is the longest Retry-After that is waited for. A response is returned to the caller
+	// if it asks for a longer wait, or for one past the context's deadline. Default: 2 min.
 	MaxRetryAfter time.Duration
 }
 
@@ -68,7 +68,7 @@ func (e *Error) Error() string {
 
 func (e *Error) Unwrap() error { return e.Err }
 
-// Timeout lets [net/url.Error] see through to the cause.
+// Timeout reports whether the cause is a timeout, so that [net/url.Error.Timeout] works.
 func (e *Error) Timeout() bool {
 	var timed interface{ Timeout() bool }
 	return errors.As(e.Err, &timed) && timed.Timeout()
@@ -108,7 +108,7 @@ func (t *Transport) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 }
 
-// CloseIdleConnections passes [http.Client.CloseIdleConnections] on.
+// CloseIdleConnections closes the idle connections of Base. [http.Client.CloseIdleConnections] calls it.
 func (t *Transport) CloseIdleConnections() {
 	(&http.Client{Transport: t.Base}).CloseIdleConnections()
 }
@@ -121,7 +121,7 @@ func needsKey(r *http.Request) bool {
 	return true
 }
 
-// keyed leaves the caller's request alone. It finds a key under any spelling of the header.
+// keyed returns the request with its key. It adds a missing key to a copy, and finds an existing one under any spelling of the header.
 func (t *Transport) keyed(r *http.Request) (_ *http.Request, key string) {
 	name := cmp.Or(t.KeyHeader, "Idempotency-Key")
 	for other, values := range r.Header {
@@ -130,7 +130,7 @@ func (t *Transport) keyed(r *http.Request) (_ *http.Request, key string) {
 		}
 	}
 	if !needsKey(r) {
-		if r.Response != nil && r.Response.Request != nil { // the request that was redirected here has run
+		if r.Response != nil && r.Response.Request != nil { // this GET follows a redirect from a write that has run, so an error names that write's key
 			_, key = t.keyed(r.Response.Request)
 		}
 		return r, key
@@ -164,7 +164,7 @@ func rewound(r *http.Request) (_ *http.Request, err error) {
 
 var errAttemptTimeout = fmt.Errorf("the attempt timed out: %w", context.DeadlineExceeded)
 
-// send gives the last attempt all the time that the context has.
+// send makes one attempt. AttemptTimeout limits it unless it is the last, which gets all the time that the context has.
 func (t *Transport) send(r *http.Request, last bool) (*http.Response, error) {
 	if last || t.AttemptTimeout <= 0 {
 		return t.exchange(r)
@@ -172,7 +172,8 @@ func (t *Transport) send(r *http.Request, last bool) (*http.Response, error) {
 	ctx, cancel := context.WithCancelCause(r.Context())
 	timer := time.AfterFunc(t.AttemptTimeout, func() { cancel(errAttemptTimeout) })
 	response, err := t.exchange(r.WithContext(ctx))
-	if !timer.Stop() {
+	inTime := timer.Stop()
+	if !inTime {
 		if err == nil {
 			_ = response.Body.Close() // it has been cancelled
 		}
@@ -183,7 +184,7 @@ func (t *Transport) send(r *http.Request, last bool) (*http.Response, error) {
 		return nil, err
 	}
 	response.Request = r
-	if response.StatusCode != http.StatusSwitchingProtocols { // whose body must stay writable
+	if response.StatusCode != http.StatusSwitchingProtocols { // the body of a 101 must stay writable
 		response.Body = &cancellingBody{response.Body, cancel}
 	}
 	return response, nil
@@ -199,8 +200,8 @@ func (b *cancellingBody) Close() error {
 	return b.ReadCloser.Close()
 }
 
-// maxHeldBody is the largest answer that is read at once, so that one which is cut off can be asked for again.
-const maxHeldBody = 1 << 20
+// maxBufferedBody is the size up to which a response is read whole before it is returned, so that it can be retried if it is cut off.
+const maxBufferedBody = 1 << 20
 
 func (t *Transport) exchange(r *http.Request) (*http.Response, error) {
 	base := t.Base
@@ -208,7 +209,7 @@ func (t *Transport) exchange(r *http.Request) (*http.Response, error) {
 		base = http.DefaultTransport
 	}
 	response, err := base.RoundTrip(r)
-	if err != nil || response.ContentLength <= 0 || response.ContentLength > maxHeldBody || !needsKey(r) || isStream(response) {
+	if err != nil || response.ContentLength <= 0 || response.ContentLength > maxBufferedBody || !needsKey(r) || isStream(response) {
 		return response, err
 	}
 	defer response.Body.Close()
@@ -216,9 +217,9 @@ func (t *Transport) exchange(r *http.Request) (*http.Response, error) {
 	if _, err := io.ReadFull(response.Body, body); err != nil {
 		return nil, fmt.Errorf("read the response: %w", err)
 	}
-	held := *response
-	held.Body = io.NopCloser(bytes.NewReader(body))
-	return &held, nil
+	buffered := *response
+	buffered.Body = io.NopCloser(bytes.NewReader(body))
+	return &buffered, nil
 }
 
 func isStream(response *http.Response) bool {

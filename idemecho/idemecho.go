@@ -1,7 +1,7 @@
 // Package idemecho is the middleware of package idemhttp for Echo v5, with all its strategies and locks.
 //
 // An error that the handler of a protected request returns goes to Echo's HTTPErrorHandler at once, so
-// that its response is stored. Middleware further out sees that response, and no error.
+// that its response is stored. Outer middleware sees that response, and no error.
 package idemecho
 
 import (
@@ -52,7 +52,7 @@ func (ch *chain) Serve(w http.ResponseWriter, r *http.Request) adapter.Ending {
 	c := ch.c
 	defer c.SetResponse(c.Response())
 	defer c.SetRequest(c.Request())
-	// A Response of its own, since Echo asks the nearest one whether it is committed.
+	// The handlers get a Response of their own, because Echo asks the innermost Response whether it is committed.
 	inner := echo.NewResponse(w, c.Logger())
 	inner.Status = http.StatusOK
 	c.SetResponse(inner)
@@ -79,7 +79,7 @@ func (*chain) Repeatable() bool { return true }
 
 type contextKey struct{}
 
-// Request returns c's request as the guard's functions see it, as for [idemhttp.Guard.IssueToken].
+// Request returns c's request as the guard's functions see it. Pass it to [idemhttp.Guard.IssueToken], for example.
 func Request(c *echo.Context) *http.Request {
 	r := c.Request().WithContext(context.WithValue(c.Request().Context(), contextKey{}, c))
 	for _, param := range c.PathValues() {
@@ -89,12 +89,12 @@ func Request(c *echo.Context) *http.Request {
 }
 
 // FromContext turns a function of Echo's context into an idemhttp.Options.Scope or Lock.Name.
-// For a request that has not come through this package it gives nothing, which the guard refuses.
+// For a request that has not come through this package the function returns "", which the guard refuses.
 func FromContext(read func(*echo.Context) string) func(*http.Request) string {
 	return adapter.FromContext(contextKey{}, read)
 }
 
-// TokenHandler is [idemhttp.Guard.TokenHandler].
+// TokenHandler answers each request with a new form token, as [idemhttp.Guard.TokenHandler] does.
 func TokenHandler(guard *idemhttp.Guard) echo.HandlerFunc {
 	handler := guard.TokenHandler()
 	return func(c *echo.Context) error {

@@ -18,7 +18,7 @@ func (v *view) ReadBody(timeout time.Duration, spool adapter.Filler) error {
 	header := &request.Header
 	isForm := len(header.MultipartFormBoundary()) > 0 && len(header.ContentEncoding()) == 0
 	if request.IsBodyStream() {
-		// Middleware in front may have parsed a form from the stream.
+		// The stream may be empty because outer middleware has parsed a form from it. That form is rebuilt below.
 		if size, err := v.readStream(timeout, spool); size > 0 || !isForm {
 			v.streamed = err == nil
 			return err
@@ -46,7 +46,7 @@ func (v *view) fill(spool adapter.Filler, body []byte) error {
 	return err
 }
 
-// formBody puts a form together again, whose bytes were dropped when it was parsed. Fiber's own way has no fixed order.
+// formBody rebuilds a multipart body whose bytes were dropped when it was parsed. Fiber can rebuild one too, but not in a fixed order.
 func formBody(form *multipart.Form, boundary string) (_ []byte, err error) {
 	var body bytes.Buffer
 	parts := multipart.NewWriter(&body)
@@ -103,7 +103,7 @@ func (v *view) AbortBody() error {
 	return conn.SetReadDeadline(time.Now())
 }
 
-// wholeStream does not let a stream end cleanly before its declared length.
+// wholeStream returns io.ErrUnexpectedEOF if a stream ends before its declared length.
 type wholeStream struct {
 	io.Reader
 	left int64

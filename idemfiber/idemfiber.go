@@ -1,7 +1,7 @@
 // Package idemfiber is the middleware of package idemhttp for Fiber v3, with all its strategies and locks.
 //
 // If the handler of a protected request returns an error, the error goes to the app's ErrorHandler at once, so that
-// the response to it is stored. Middleware further out sees that response, and no error. The handler's context is c.Context().
+// the response to it is stored. Outer middleware sees that response, and no error. The handler's context is c.Context().
 package idemfiber
 
 import (
@@ -83,7 +83,7 @@ func (call *state) protect() error {
 	action, err := x.Execute(call)
 	switch action {
 	case adapter.Pass:
-		call.lendBody()
+		call.restoreBody()
 		return c.Next()
 	case adapter.Replay:
 		err = x.Replay(call.writer.start())
@@ -119,11 +119,11 @@ func (call *state) Run(ctx context.Context) (report idem.Report) {
 	return report
 }
 
-// runHandlers leaves a complete response where it is, and only records it.
+// runHandlers calls the handlers and records their response. A complete response stays in Fiber's own buffer, from which it is sent.
 func (call *state) runHandlers(ctx context.Context) idem.Report {
 	c := call.c
 	call.work, call.outer = ctx, call.writer.fields(call.outer)
-	call.lendBody()
+	call.restoreBody()
 	c.SetContext(ctx)
 	err := c.Next()
 	if err != nil {
@@ -146,27 +146,29 @@ func (call *state) runHandlers(ctx context.Context) idem.Report {
 	return call.exchange.Record(adapter.Response{Status: response.StatusCode(), Outer: call.outer, Fields: call.fields, Body: response.Body()})
 }
 
-// Discard drops all that the handlers have made of the response, unless the response is out of reach.
+// Discard drops the handlers' response, unless the response has been taken over.
 func (call *state) Discard() {
 	if !call.takenOver {
 		call.writer.restore(call.outer)
 	}
 }
 
-// lendBody gives the handlers the guard's copy of a body that came as a stream.
-func (call *state) lendBody() {
+// restoreBody gives the handlers the guard's copy of a body that came as a stream, since the guard has read the stream.
+func (call *state) restoreBody() {
 	if call.streamed {
 		body, size := call.exchange.Body()
 		call.c.Request().SetBodyStream(body, int(size))
 	}
 }
 
-// isTakenOver reports whether the response is out of reach. After Fiber's timeout the handler may still be writing to it.
+// isTakenOver reports whether the middleware must not touch the response, because the connection was
+// hijacked or Fiber's timeout has fired. After a timeout the handler may still be writing to the response.
 func isTakenOver(c fiber.Ctx) bool {
 	return c.IsAbandoned() || c.RequestCtx().Hijacked()
 }
 
-// isClosed finds out whether the handler has called Drop or End. Clearing the deadline does no harm: the server sets its own later.
+// isClosed reports whether the handler has closed the connection with Drop or End. It finds out by clearing
+// the write deadline, which does no harm, because the server sets its own deadline later.
 func isClosed(conn net.Conn) bool {
 	switch conn.(type) {
 	case *net.TCPConn, *net.UnixConn, *tls.Conn:

@@ -14,11 +14,11 @@ import (
 	"github.com/idem/idem/idemhttp/adapter"
 )
 
-// view implements [adapter.Request]. Fiber reuses its buffers, so every text is a copy.
+// view implements [adapter.Request]. Fiber reuses its buffers, so every string that view returns is a copy.
 type view struct {
 	c     fiber.Ctx
 	ctx   context.Context
-	shown *http.Request // to the user's functions
+	shown *http.Request // the request as the user's functions see it
 
 	body     bytes.Reader
 	streamed bool // the request's body came as a stream, which has been read
@@ -43,7 +43,7 @@ func (v *view) Route() string {
 	return ""
 }
 
-// RouteNamesMethod holds for every route, since Fiber registers each for a method.
+// RouteNamesMethod is true for every matched route, since Fiber registers each route for one method.
 func (v *view) RouteNamesMethod() bool { return v.Route() != "" }
 
 func (v *view) Target() (path, query string) {
@@ -87,7 +87,7 @@ func (v *view) ClientCertificate() []byte {
 
 type contextKey struct{}
 
-// Request returns a copy of c's request as the guard's functions see it, as for [idemhttp.Guard.IssueToken].
+// Request returns a copy of c's request as the guard's functions see it. Pass it to [idemhttp.Guard.IssueToken], for example.
 // Its body can be read only until the handler returns.
 func Request(c fiber.Ctx) *http.Request {
 	v, request := view{c: c}, c.Request()
@@ -96,7 +96,7 @@ func Request(c fiber.Ctx) *http.Request {
 		Method: c.Method(), Host: v.Host(), RequestURI: string(request.Header.RequestURI()), Header: http.Header{},
 		URL:   &url.URL{Path: string(request.URI().Path()), RawPath: path, RawQuery: query},
 		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1, RemoteAddr: c.RequestCtx().RemoteAddr().String(),
-		TLS: c.RequestCtx().TLSConnectionState(), Body: io.NopCloser(&lateBody{request: request}), ContentLength: -1,
+		TLS: c.RequestCtx().TLSConnectionState(), Body: io.NopCloser(&lazyBody{request: request}), ContentLength: -1,
 	}
 	for key, value := range request.Header.All() {
 		r.Header.Add(string(key), string(value))
@@ -108,13 +108,13 @@ func Request(c fiber.Ctx) *http.Request {
 	return r
 }
 
-// lateBody spares the work of a body that is not read.
-type lateBody struct {
+// lazyBody gets the body from fasthttp only when it is first read, since most requests never read it.
+type lazyBody struct {
 	request *fasthttp.Request
 	reader  io.Reader
 }
 
-func (b *lateBody) Read(p []byte) (int, error) {
+func (b *lazyBody) Read(p []byte) (int, error) {
 	if b.reader == nil {
 		b.reader = bytes.NewReader(b.request.Body())
 	}
@@ -122,7 +122,7 @@ func (b *lateBody) Read(p []byte) (int, error) {
 }
 
 // FromContext turns a function of Fiber's context into an idemhttp.Options.Scope or Lock.Name.
-// For a request that has not come through this package it gives nothing, which the guard refuses.
+// For a request that has not come through this package the function returns "", which the guard refuses.
 func FromContext(read func(fiber.Ctx) string) func(*http.Request) string {
 	return adapter.FromContext(contextKey{}, read)
 }

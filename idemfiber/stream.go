@@ -24,11 +24,11 @@ func (call *state) stream() {
 		w.header["Content-Length"] = []string{strconv.Itoa(size)}
 	}
 	c, work, ended := call.c, call.work, make(chan struct{})
-	flow := &flow{writer: w, work: work, started: make(chan struct{})}
+	piped := &pipeWriter{writer: w, work: work, started: make(chan struct{})}
 	go func() {
 		defer close(ended)
 		defer call.end()
-		err := x.Stream(flow, call.outer, func(w http.ResponseWriter) adapter.Ending {
+		err := x.Stream(piped, call.outer, func(w http.ResponseWriter) adapter.Ending {
 			w.WriteHeader(status)
 			if err := source.BodyWriteTo(flushing{w, work}); err != nil {
 				panic(http.ErrAbortHandler) // whatever feeds the stream may still be at work
@@ -38,12 +38,12 @@ func (call *state) stream() {
 		if err != nil && !errors.Is(err, adapter.ErrCutOff) {
 			x.Refuse(w, err)
 		}
-		flow.end(err)
+		piped.end(err)
 	}()
 	select {
-	case <-flow.started:
-		if isTakenOver(c) { // so nobody will read it
-			_ = flow.pipe.Close() // it cannot fail
+	case <-piped.started:
+		if isTakenOver(c) { // nobody will read the pipe
+			_ = piped.pipe.Close() // it cannot fail
 		}
 	case <-ended:
 	}
@@ -58,7 +58,8 @@ func takeStream(response *fasthttp.Response) *fasthttp.Response {
 	return source
 }
 
-// flushing passes on each part as it comes, as the server would. A stream learns only from a failed write that it is to stop.
+// flushing flushes each part of a stream at once, as the server would. It fails once the work is
+// cancelled, because a failed write is the only way to tell a stream to stop.
 type flushing struct {
 	w    http.ResponseWriter
 	work context.Context
@@ -72,8 +73,8 @@ func (f flushing) Write(part []byte) (int, error) {
 	return f.w.Write(part)
 }
 
-// flow is a writer whose body goes to the server through a pipe.
-type flow struct {
+// pipeWriter is a response writer whose body goes to the server through a pipe.
+type pipeWriter struct {
 	*writer
 	work    context.Context
 	slow    *time.Timer
@@ -81,7 +82,7 @@ type flow struct {
 	pipe    *io.PipeWriter
 }
 
-func (f *flow) WriteHeader(status int) {
+func (f *pipeWriter) WriteHeader(status int) {
 	size, err := strconv.Atoi(f.header.Get("Content-Length"))
 	if err != nil {
 		size = -1
@@ -90,18 +91,20 @@ func (f *flow) WriteHeader(status int) {
 	var body *io.PipeReader
 	body, f.pipe = io.Pipe()
 	f.response.SetBodyStream(body, size)
-	if f.work.Err() != nil { // it is settled, so no run timeout frees it from a client that does not read
+	if f.work.Err() != nil { // the run is settled, so no run timeout will end a write to a client that does not read
 		f.slow = time.AfterFunc(adapter.SlowClientTime, func() { _ = f.SetWriteDeadline(time.Now()) })
 	}
 	close(f.started)
 }
 
-func (f *flow) Write(part []byte) (int, error) { return f.pipe.Write(part) }
+func (f *pipeWriter) Write(part []byte) (int, error) { return f.pipe.Write(part) }
 
 // SetWriteDeadline frees a write that is stuck on its client, once the work is cancelled.
-func (f *flow) SetWriteDeadline(time.Time) error { return f.pipe.CloseWithError(adapter.ErrCutOff) }
+func (f *pipeWriter) SetWriteDeadline(time.Time) error {
+	return f.pipe.CloseWithError(adapter.ErrCutOff)
+}
 
-func (f *flow) end(err error) {
+func (f *pipeWriter) end(err error) {
 	if f.pipe == nil {
 		return
 	}
@@ -109,7 +112,7 @@ func (f *flow) end(err error) {
 		f.slow.Stop()
 	}
 	if err != nil && f.conn != nil {
-		_ = f.conn.Close() // compression further out would end the body cleanly
+		_ = f.conn.Close() // otherwise outer compression middleware would end the body cleanly
 	}
 	_ = f.pipe.CloseWithError(err) // it cannot fail
 }

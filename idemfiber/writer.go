@@ -13,7 +13,7 @@ import (
 	"github.com/idem/idem/idemhttp/adapter"
 )
 
-// writer is Fiber's response as an http.ResponseWriter, for replays and refusals.
+// writer presents Fiber's response as an http.ResponseWriter, for replays and refusals.
 type writer struct {
 	response *fasthttp.Response
 	conn     net.Conn
@@ -21,7 +21,7 @@ type writer struct {
 	sent     bool
 	before   []adapter.Field // what the response had at the start
 
-	// Copies of the response's headers, which are valid until reset.
+	// These hold copies of the response's headers, which are valid until reset.
 	text   []byte
 	values []string
 }
@@ -57,26 +57,26 @@ func (w *writer) fields(dst []adapter.Field) []adapter.Field {
 
 func (w *writer) start() *writer {
 	w.before, w.sent = w.fields(w.before[:0]), false
-	w.show(w.before)
+	w.setHeader(w.before)
 	return w
 }
 
-func (w *writer) show(fields []adapter.Field) {
+func (w *writer) setHeader(fields []adapter.Field) {
 	clear(w.header)
 	for _, field := range fields {
 		w.header[field.Name] = field.Values
 	}
 }
 
-// restore drops all that the handler has made of the response.
+// restore drops the handler's response, and leaves only the headers that outer middleware had set.
 func (w *writer) restore(outer []adapter.Field) {
-	w.start().show(outer)
+	w.start().setHeader(outer)
 	w.WriteHeader(http.StatusOK)
 }
 
 func (w *writer) Header() http.Header { return w.header }
 
-// WriteHeader changes only the headers that differ.
+// WriteHeader copies the status and the headers to Fiber's response. It touches only the headers that have changed.
 func (w *writer) WriteHeader(status int) {
 	w.sent = true
 	w.response.SetStatusCode(status)
@@ -94,7 +94,7 @@ func (w *writer) WriteHeader(status int) {
 			switch name {
 			case contentType:
 				target.SetContentType(value)
-			case idemhttp.ReplayedHeader: // which spares fasthttp a look at its spelling
+			case idemhttp.ReplayedHeader: // SetCanonical saves fasthttp from normalising the name
 				target.SetCanonical(replayedHeader, []byte(value))
 			default:
 				target.Add(name, value)

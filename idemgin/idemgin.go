@@ -1,6 +1,6 @@
 // Package idemgin is the middleware of package idemhttp for Gin, with all its strategies and locks.
 //
-// Middleware that renders c.Errors must come after it. The handler's run context is c.Request.Context().
+// Middleware that renders c.Errors must come after this one. The handler's context is c.Request.Context().
 package idemgin
 
 import (
@@ -64,15 +64,15 @@ func (ch *chain) Serve(w http.ResponseWriter, r *http.Request) adapter.Ending {
 	c.Next()
 	failed := len(c.Errors) > inner.errors
 	switch {
-	case !inner.written && !writtenBefore && ch.outer.Written(): // as by HandleContext
+	case !inner.written && !writtenBefore && ch.outer.Written(): // Engine.HandleContext, for one, writes to the outer writer
 		return adapter.Bypassed
 	case inner.written && failed && c.IsAborted() && adapter.MayBeBroken(inner.status) && inner.Header().Get("Content-Type") != ginJSON:
-		return adapter.Broken // as Gin leaves a render that has failed
+		return adapter.Broken // this is how Gin leaves a render that has failed
 	case inner.written:
-	case failed && inner.noted && inner.status < http.StatusBadRequest && !c.IsAborted(): // an error that was only noted
+	case failed && inner.noted && inner.status < http.StatusBadRequest && !c.IsAborted(): // the handler recorded an error, but chose a successful status
 		inner.WriteHeaderNow()
 	case failed:
-		// If nobody answers it, it must not pass for a success.
+		// If no middleware answers the error, the response must still not look like a success.
 		ch.outer.WriteHeader(inner.status)
 		if inner.status < http.StatusBadRequest {
 			ch.outer.WriteHeader(http.StatusInternalServerError)
@@ -84,14 +84,14 @@ func (ch *chain) Serve(w http.ResponseWriter, r *http.Request) adapter.Ending {
 	return adapter.Answered
 }
 
-// ginJSON is the type of c.JSON, which writes all or nothing.
+// ginJSON is the Content-Type that c.JSON sets. c.JSON writes its whole body or none of it, so its response is never broken.
 const ginJSON = "application/json; charset=utf-8"
 
 func (ch *chain) Describe(*http.Request) *http.Request { return Request(ch.c) }
 
 func (ch *chain) Route(*http.Request) string { return ch.c.FullPath() }
 
-// RouteNamesMethod holds for every route, since Gin registers each for a method.
+// RouteNamesMethod is true for every matched route, since Gin registers each route for one method.
 func (ch *chain) RouteNamesMethod(r *http.Request) bool { return ch.Route(r) != "" }
 
 // Repeatable is false, since Gin goes through its handlers only once.
@@ -99,7 +99,7 @@ func (*chain) Repeatable() bool { return false }
 
 type contextKey struct{}
 
-// Request returns c's request as the guard's functions see it, as for [idemhttp.Guard.IssueToken].
+// Request returns c's request as the guard's functions see it. Pass it to [idemhttp.Guard.IssueToken], for example.
 func Request(c *gin.Context) *http.Request {
 	r := c.Request.WithContext(context.WithValue(c.Request.Context(), contextKey{}, c))
 	for _, param := range c.Params {
@@ -109,12 +109,12 @@ func Request(c *gin.Context) *http.Request {
 }
 
 // FromContext turns a function of Gin's context into an idemhttp.Options.Scope or Lock.Name.
-// For a request that has not come through this package it gives nothing, which the guard refuses.
+// For a request that has not come through this package the function returns "", which the guard refuses.
 func FromContext(read func(*gin.Context) string) func(*http.Request) string {
 	return adapter.FromContext(contextKey{}, read)
 }
 
-// TokenHandler is [idemhttp.Guard.TokenHandler].
+// TokenHandler answers each request with a new form token, as [idemhttp.Guard.TokenHandler] does.
 func TokenHandler(guard *idemhttp.Guard) gin.HandlerFunc {
 	handler := guard.TokenHandler()
 	return func(c *gin.Context) { handler.ServeHTTP(c.Writer, Request(c)) }

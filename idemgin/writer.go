@@ -13,12 +13,12 @@ import (
 	"github.com/idem/idem/idemhttp"
 )
 
-// innerWriter gives the guard's writer Gin's manners: a status is only noted, until the first write.
+// innerWriter makes the guard's writer a gin.ResponseWriter. As in Gin, a status can be changed until the first write.
 type innerWriter struct {
 	w              http.ResponseWriter
 	c              *gin.Context
 	ctx            context.Context
-	errors         int // how many c had at the latest write
+	errors         int // len(c.Errors) at the latest write
 	status, size   int
 	noted, written bool
 }
@@ -67,17 +67,18 @@ func (w *innerWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
 	return http.NewResponseController(w.w).Hijack()
 }
 
-// CloseNotify follows the work's context, since a client that hangs up cancels nothing.
+// CloseNotify fires when the work's context ends, and not when the client hangs up, which must not stop the work.
 func (w *innerWriter) CloseNotify() <-chan bool {
 	ended := make(chan bool, 1)
 	context.AfterFunc(w.ctx, func() { ended <- true })
 	return ended
 }
 
-// outerWriter is what middleware further out has made of the writer.
+// outerWriter is the writer that outer middleware has passed on.
 type outerWriter struct{ gin.ResponseWriter }
 
-// Unwrap reaches the connection's deadlines. Gin's middleware embeds the writer that it wraps, and has no Unwrap.
+// Unwrap lets http.ResponseController reach the connection's deadlines. Gin middleware usually embeds the writer
+// that it wraps and has no Unwrap method, so the embedded writers are found by reflection.
 func (w *outerWriter) Unwrap() http.ResponseWriter {
 	for inner := http.ResponseWriter(w.ResponseWriter); ; {
 		wrapper := reflect.Indirect(reflect.ValueOf(inner))
@@ -96,7 +97,7 @@ func (w *outerWriter) Unwrap() http.ResponseWriter {
 	}
 }
 
-// passingWriter keeps the release header from the client of a request that is not protected.
+// passingWriter removes the release header from the response to a request that is not protected.
 type passingWriter struct{ outerWriter }
 
 func (w *passingWriter) dropRelease() { delete(w.Header(), idemhttp.ReleaseHeader) }

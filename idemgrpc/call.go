@@ -16,10 +16,10 @@ import (
 	"github.com/idem/idem/idemgrpc/internal/protosum"
 )
 
-// strategy is part of each record's identity. The operation is empty, so that a key on another method is key-reused.
+// strategy is part of each record's identity. The method is not, so using a key again on another method is refused as key-reused.
 const strategy = "grpc"
 
-// maxPooledBytes keeps a rare huge call from pinning its buffers.
+// maxPooledBytes limits the buffers of a pooled call, so that a rare huge call does not keep its memory.
 const maxPooledBytes = 16 << 20
 
 // call is the state of one protected call.
@@ -72,7 +72,10 @@ func (c *call) describe(ctx context.Context, key string, incoming metadata.MD) (
 func fingerprint(summer *protosum.Summer, method string, message proto.Message) (sum [sha256.Size]byte, err error) {
 	if message == nil {
 		err = errors.New("it is no protobuf message")
-	} else if sum, err = summer.Sum(method, message); err == nil {
+	} else {
+		sum, err = summer.Sum(method, message)
+	}
+	if err == nil {
 		return sum, nil
 	}
 	return sum, status.Errorf(codes.Internal, "idemgrpc: the call was not run, as its request cannot be compared with a retry: %v. Mend that, or Skip %s", err, method)
@@ -95,7 +98,7 @@ func (c *call) serve(ctx context.Context, request any, handler grpc.UnaryHandler
 		return c.report(run, &response)
 	})
 	switch {
-	case errors.Is(err, idem.ErrNested) && !ran: // an interceptor further out has the record
+	case errors.Is(err, idem.ErrNested) && !ran: // an outer interceptor has the record
 		return handler(ctx, request)
 	case err != nil:
 		return nil, c.refuse(ctx, err)

@@ -14,7 +14,7 @@ import (
 	"github.com/idem/idem/wire"
 )
 
-// binding says what ties a record to its caller.
+// binding holds the options that tie a record to its caller.
 type binding struct {
 	scope func(context.Context) string
 	// rule lists the metadata of Options.Credentials in lower case and in order.
@@ -42,13 +42,13 @@ func newBinding(options *Options) binding {
 	}
 }
 
-// sender is what one call shows of its caller.
+// sender holds the parts of one call that say who its caller is.
 type sender struct {
 	binding     *binding
 	metadata    metadata.MD
 	certificate []byte
 	parts       caller.Binding
-	// format1 is the method format1Credentials, kept so that each call need not make it anew.
+	// format1 is the method value format1Credentials. It is kept so that each call need not allocate it.
 	format1 func() []byte
 }
 
@@ -95,7 +95,7 @@ func (s *sender) format1Credentials() (listed []byte) {
 	return listed
 }
 
-// clientCertificate returns the DER form, or nil.
+// clientCertificate returns the caller's TLS certificate in DER form, or nil.
 func clientCertificate(ctx context.Context) []byte {
 	if from, ok := peer.FromContext(ctx); ok {
 		if info, ok := from.AuthInfo.(credentials.TLSInfo); ok && len(info.State.PeerCertificates) > 0 {

@@ -31,8 +31,8 @@ type ClientOptions struct {
 // UnaryClientInterceptor gives each call a key, which gRPC's own retries keep. It does not retry.
 // Put it in front of any interceptor that does, or each attempt gets a new key and runs again.
 //
-// A key in the outgoing metadata or in the key field stays. The exception is the key of the call being served,
-// which comes along when a handler forwards its metadata or its request: that is replaced by a hash of it, the method and the request.
+// A key that is already in the outgoing metadata or in the key field is kept. The exception is the key of the call being served,
+// which comes along when a handler forwards its metadata or its request. That key is replaced by a hash of the key, the method and the request.
 func UnaryClientInterceptor(options ClientOptions) (grpc.UnaryClientInterceptor, error) {
 	places, err := newKeyPlaces(options.KeyMetadata, options.KeyField)
 	if err != nil {
@@ -65,8 +65,8 @@ type client struct {
 	newKey  func() string
 }
 
-// withOwnField returns a copy of a request whose key field is that of the protected call being served, with a key derived
-// from that. The next service may see one caller where this one has many, whose keys would meet there.
+// withOwnField handles a request whose key field holds the key of the protected call being served. It returns a copy with a
+// derived key, and nil for any other request. The next service may see all of this service's callers as one, so their keys could collide there.
 func (c *client) withOwnField(ctx context.Context, method string, request proto.Message) (proto.Message, error) {
 	served, protected := grpc.ServerTransportStreamFromContext(ctx).(*recorder)
 	text, inField := c.places.inField(request)
@@ -82,7 +82,7 @@ func (c *client) withOwnField(ctx context.Context, method string, request proto.
 	return own, nil
 }
 
-// keyed returns a context for this call alone.
+// keyed returns a context whose outgoing metadata has this call's key. The context must not be used for another call.
 func (c *client) keyed(ctx context.Context, method string, request proto.Message) (_ context.Context, err error) {
 	name := c.places.metadata
 	outgoing, _ := metadata.FromOutgoingContext(ctx) // a copy
@@ -117,8 +117,8 @@ func (c *client) keyed(ctx context.Context, method string, request proto.Message
 	return metadata.NewOutgoingContext(ctx, outgoing), nil
 }
 
-// deriveKey is not random, since the forwarded key may be all that stops a retry of the call being served
-// from running this one again. In guarded work the child key also keeps scopes apart.
+// deriveKey returns the key for a call that forwards the key of the call being served. It is not random, because a retry of
+// the call being served must get the same key, or this call could run again. In protected work it uses the child key, which also keeps scopes apart.
 func deriveKey(ctx context.Context, incoming, method string, request proto.Message) (string, error) {
 	sum, err := fingerprint(new(protosum.Summer), method, request)
 	if err != nil {

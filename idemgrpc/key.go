@@ -44,8 +44,8 @@ func (p *keyPlaces) inField(request proto.Message) (text string, set bool) {
 	return message.Get(field).String(), true
 }
 
-// read returns the call's key, or "" if it has none. Two different keys are refused: if one
-// of them changed with each attempt, choosing that one would run the call again.
+// read returns the call's key, or "" if it has none. It refuses a call whose metadata and field have different keys:
+// if one of them changed with each attempt, choosing that one would run the call again.
 func (p *keyPlaces) read(lines []string, request proto.Message) (key string, err error) {
 	if len(lines) > 0 {
 		key, err = keysyntax.Parse(lines)

@@ -15,10 +15,10 @@ import (
 // method is what its name and its descriptor say about one method.
 type method struct {
 	name       string
-	passes     bool
-	idempotent bool                  // by itself, so it needs no key
+	passes     bool                  // the method is never protected
+	idempotent bool                  // the method is declared idempotent, so it needs no key
 	output     protoreflect.FullName // empty if the service is not registered
-	// replyType is that of its latest replay.
+	// replyType caches the message type of the method's latest replay.
 	replyType atomic.Pointer[protoreflect.MessageType]
 }
 
@@ -48,7 +48,7 @@ func (ms *methods) describe(name string) *method {
 	return m
 }
 
-// newReply returns an empty message of a stored reply's type, or nil if this program lacks that.
+// newReply returns an empty message of a stored reply's type, or nil if this program does not know that type.
 func (m *method) newReply(name []byte) proto.Message {
 	if latest := m.replyType.Load(); latest != nil && string((*latest).Descriptor().FullName()) == string(name) {
 		return (*latest).New().Interface()
@@ -61,7 +61,7 @@ func (m *method) newReply(name []byte) proto.Message {
 	return found.New().Interface()
 }
 
-// asMessage takes what gRPC's own codec takes, and returns nil for anything else.
+// asMessage returns a value as a protobuf message, as gRPC's own codec does. It returns nil for any other value.
 func asMessage(value any) proto.Message {
 	switch message := value.(type) {
 	case proto.Message:

@@ -24,7 +24,7 @@ const (
 	ErrorMetadata = "idempotency-error"
 )
 
-// NoKeyField is the KeyField for APIs whose request_id is no idempotency key, such as a tracing id.
+// NoKeyField is the KeyField for APIs whose request_id is not an idempotency key but, for example, a tracing id.
 const NoKeyField = "-"
 
 // Options configure [UnaryServerInterceptor]. The zero value is the safe default.
@@ -35,8 +35,8 @@ type Options struct {
 	KeyField string
 	// Required refuses a call that has no key, unless its method has an idempotency_level. Default: it passes, unprotected.
 	Required bool
-	// Skip names the methods that always pass, by full name such as "/shop.Orders/List". It is asked
-	// once for each. Health checks and methods marked NO_SIDE_EFFECTS pass anyway.
+	// Skip reports whether a method is never protected, given its full name such as "/shop.Orders/List". It is asked
+	// once for each method. Health checks and methods marked NO_SIDE_EFFECTS are never protected anyway.
 	Skip func(method string) bool
 
 	// Scope returns the authenticated caller, such as a user id, so the interceptor
@@ -57,7 +57,7 @@ type Options struct {
 
 	// Policy overrides the engine's.
 	Policy idem.Policy
-	// Outcome says what a response means, for APIs whose code does not. Default: [ByCode].
+	// Outcome says what a response means for its record, for APIs whose status code does not tell. Default: [ByCode].
 	Outcome func(method string, response Response) Outcome
 	// Recover is asked about a record whose outcome is unknown. The method is Info.Path. Default: it stays unknown.
 	Recover idem.RecoverFunc[Response]

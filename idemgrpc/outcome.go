@@ -13,9 +13,9 @@ import (
 type Outcome int
 
 const (
-	// ByCode releases on Unauthenticated, PermissionDenied, ResourceExhausted, and Unavailable with a
-	// RetryInfo. It leaves Canceled, DeadlineExceeded and any other Unavailable unknown, gives
-	// Unknown, Internal, DataLoss and Unimplemented to the failure policy, and stores the rest.
+	// ByCode lets the status code decide. The key is freed on Unauthenticated, PermissionDenied, ResourceExhausted, and
+	// Unavailable with a RetryInfo. Canceled, DeadlineExceeded and any other Unavailable leave the record unknown.
+	// Unknown, Internal, DataLoss and Unimplemented follow the failure policy. Every other response is stored.
 	ByCode Outcome = iota
 	// Store keeps the response and replays it.
 	Store
@@ -36,14 +36,14 @@ func statusOf(err error) *status.Status {
 // of returns how the work of a call has ended, given its error and the status that gRPC sends for it.
 func (o Outcome) of(err error, s *status.Status) idem.Outcome {
 	switch {
-	case o == Unknown || errors.Is(err, idem.ErrOutcomeUnknown): // as an error that is idem.Uncertain does
+	case o == Unknown || errors.Is(err, idem.ErrOutcomeUnknown): // an error from idem.Uncertain matches too
 		return idem.WorkInconclusive
 	case o == Release:
 		return idem.WorkNotRun
 	case err == nil:
 		return idem.WorkSucceeded
 	}
-	// The handler may pass on the refusal of an interceptor further in, or of another service.
+	// The handler may pass on the refusal of an inner interceptor, or of another service.
 	if refusal, refused := AsRefusal(err); refused {
 		if outcome, decided := idem.OutcomeOfRefusal(refusal.Code, refusal.Retry); decided {
 			return outcome

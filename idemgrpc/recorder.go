@@ -15,8 +15,8 @@ import (
 // releaseMetadata, set to "true" by a handler, says that nothing happened. No caller sees it.
 const releaseMetadata = "idempotency-release"
 
-// recorder holds a handler's metadata back until the outcome is stored. The real stream
-// would refuse it once the caller has gone, and a header that has left ends a client's retries.
+// recorder holds a handler's metadata back until the outcome is stored. The real stream would
+// refuse the metadata once the caller has gone, and a client stops retrying once it has received a header.
 type recorder struct {
 	method, key string
 
@@ -67,14 +67,15 @@ func (r *recorder) join(held, md metadata.MD) metadata.MD {
 	return held
 }
 
-// end makes the fields safe to read, whatever the handler has left running.
+// end refuses further metadata. The fields are then safe to read, even if a goroutine of the handler is still running.
 func (r *recorder) end() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.ended = true
 }
 
-// sendMetadata fails only for a caller that has gone, or behind an interceptor that has sent the header.
+// sendMetadata sets the header and the trailer of the real stream. It ignores errors, which
+// mean that the caller has gone, or that an outer interceptor has already sent the header.
 func sendMetadata(ctx context.Context, header, trailer metadata.MD) {
 	_ = grpc.SetHeader(ctx, header)
 	_ = grpc.SetTrailer(ctx, trailer)

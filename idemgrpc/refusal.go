@@ -45,7 +45,7 @@ func retryDelay(s *status.Status) (delay time.Duration, advised bool) {
 	return 0, false
 }
 
-// refuse sets no header, since clients retry only an answer that is all trailers.
+// refuse returns the status for a refusal, and sets its trailer. It sets no header, since clients retry only an answer that has none.
 func (c *call) refuse(ctx context.Context, err error) error {
 	refusal, ok := errors.AsType[*idem.Error](err)
 	if !ok { // the caller's context ended while it waited, or the call cannot be protected
@@ -60,7 +60,7 @@ func (c *call) refuse(ctx context.Context, err error) error {
 	return refusalStatus(refusal).Err()
 }
 
-// refusalStatus leaves out the cause, which is for logs.
+// refusalStatus returns the gRPC status of a refusal. It leaves out the underlying error, which is for logs.
 func refusalStatus(refusal *idem.Error) *status.Status {
 	info := &errdetails.ErrorInfo{
 		Domain: ErrorDomain, Reason: strings.ToUpper(strings.ReplaceAll(string(refusal.Code), "-", "_")),

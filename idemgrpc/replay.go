@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/emptypb"
 )
 
-// replayMarker is in the header, so that no client's retry policy asks again for a stored error. Streams copy it.
+// replayMarker goes into the header, and not the trailer, so that no client's retry policy retries a stored error. gRPC copies it, so calls can share it.
 var replayMarker = metadata.Pairs(ReplayedMetadata, "true")
 
 func (c *call) replay(ctx context.Context, result []byte) (reply any, err error) {
@@ -27,11 +27,11 @@ func (c *call) replay(ctx context.Context, result []byte) (reply any, err error)
 	return reply, stored.failure.Err()
 }
 
-// decodeReply gives outer interceptors the type that the handler returned, where this program has it.
+// decodeReply decodes a stored reply. Outer interceptors get the type that the handler returned, if this program knows that type.
 func decodeReply(ctx context.Context, m *method, stored *storedResponse) (protoadapt.MessageV1, error) {
 	reply := m.newReply(stored.typeName)
 	if reply == nil {
-		// Every field is unknown to Empty, and so is sent on as it was stored; but other codecs would drop them.
+		// Empty keeps every field as an unknown one, so the protobuf codec sends it on as it was stored. Other codecs would drop those fields.
 		for _, contentType := range incomingMetadata(ctx)["content-type"] {
 			if contentType != "application/grpc" && contentType != "application/grpc+proto" {
 				return nil, errNotStored(codes.OK, "has the type "+string(stored.typeName)+", which this server does not know")

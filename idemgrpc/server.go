@@ -79,7 +79,7 @@ func (g *guard) askHook(ctx context.Context, info idem.Info) ([]byte, idem.Verdi
 		return nil, verdict, err
 	}
 	if response.Err == nil {
-		// A stored result never changes, so a wrong one must not get in.
+		// A stored result never changes, so the hook's message is checked before it is stored.
 		if response.Message == nil || !response.Message.ProtoReflect().IsValid() {
 			return nil, idem.StillUnknown, errors.New("the recovered response has neither a message nor an error")
 		}

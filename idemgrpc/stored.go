@@ -25,7 +25,7 @@ const (
 	resultNotStored = 34
 )
 
-// appendResult always gives a result to store: with an error, one that says that the response is missing.
+// appendResult encodes a response for the store. If it fails, it still returns a result to store, which says that the response is missing.
 func appendResult(dst []byte, response *Response, failure *status.Status, limit int) (result []byte, err error) {
 	result = appendMetadata(appendMetadata(append(dst, resultMessage), response.Header), response.Trailer)
 	size := 0
@@ -37,7 +37,7 @@ func appendResult(dst []byte, response *Response, failure *status.Status, limit 
 	case response.Err != nil || response.Message == nil:
 		err = errors.New("it is neither a protobuf message nor a failure")
 	default:
-		// The size is cached at once before it is used, so that a message which is too large is never encoded.
+		// The size is computed first, so that a message which is too large is never encoded. Marshal then reuses that size.
 		options := proto.MarshalOptions{AllowPartial: true}
 		size, options.UseCachedSize = options.Size(response.Message), true
 		if size <= limit {
@@ -71,7 +71,7 @@ func appendMetadata(dst []byte, md metadata.MD) []byte {
 	return dst
 }
 
-// appendStatus does not use protobuf's encoding, which refuses a message that is not UTF-8.
+// appendStatus encodes a status. It does not use protobuf's encoding, which refuses a message that is not UTF-8.
 func appendStatus(dst []byte, s *spb.Status) []byte {
 	dst = wire.Append(wire.AppendUint(dst, uint64(uint32(s.GetCode()))), s.GetMessage())
 	dst = wire.AppendUint(dst, uint64(len(s.GetDetails())))
@@ -81,7 +81,7 @@ func appendStatus(dst []byte, s *spb.Status) []byte {
 	return dst
 }
 
-// storedResponse holds slices of a result.
+// storedResponse is a decoded result. Its byte slices point into the result.
 type storedResponse struct {
 	header, trailer   metadata.MD
 	failure           *status.Status

@@ -53,7 +53,7 @@ func (x *exchange) Execute(handler adapter.Handler) (adapter.Action, error) {
 	if err == nil && recent != nil {
 		recent.store(&x.tag, answer.Receipt)
 	}
-	nested := errors.Is(err, idem.ErrNested) && x.work == nil // a guard further out has the record
+	nested := errors.Is(err, idem.ErrNested) && x.work == nil // an outer guard has the record
 	switch {
 	case nested && x.guard.locker != nil:
 		return x.executeWithoutRecord(handler)

@@ -80,7 +80,8 @@ func (e *recentEntry) store(tag *requestTag, receipt idem.Receipt) {
 	for i := range e.owner {
 		e.owner[i].Store(binary.LittleEndian.Uint64(receipt.Owner[8*i:]) ^ tag.half(i))
 	}
-	if e.check.Swap(tag.half(1)) != tag.half(1) {
+	previous := e.check.Swap(tag.half(1))
+	if previous != tag.half(1) {
 		e.toggle.Store(!e.toggle.Load()) // so the other entry of the set is replaced next
 	}
 }

@@ -161,7 +161,7 @@ func (rec *recorder) detach() {
 
 // finish sends what was held back.
 func (rec *recorder) finish(x *exchange, r *http.Request) {
-	if rec.ending != adapter.Answered { // middleware further out is going to answer
+	if rec.ending != adapter.Answered { // outer middleware is going to answer
 		return
 	}
 	trailers := slices.DeleteFunc(rec.trailers, func(field adapter.Field) bool { return field.Name == ReleaseHeader })

@@ -85,7 +85,7 @@ func (x *exchange) judge(trailers []adapter.Field) (idem.Outcome, error) {
 }
 
 // outcomeOfRefusal judges a response that is one of idem's own refusals. It may come from [Guard.Refuse],
-// from a guard further in, or from a service behind a proxy.
+// from an inner guard, or from a service behind a proxy.
 func (x *exchange) outcomeOfRefusal() (outcome idem.Outcome, decided bool) {
 	code := x.field(ErrorHeader)
 	if code == "" {
@@ -158,7 +158,7 @@ func (x *exchange) response() Response {
 	}
 	applied := codings(response.Header[contentEncoding])
 	if outer, _ := valuesOf(x.outer, contentEncoding); len(outer) > 0 && slices.Equal(outer, response.Header[contentEncoding]) {
-		applied = nil // middleware further out has announced a compression that it is yet to apply
+		applied = nil // outer middleware has announced a compression that it is yet to apply
 	}
 	if body, err := decompress(bytes.NewReader(x.recorded()), applied); err == nil {
 		defer body.Close()

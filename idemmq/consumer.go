@@ -17,9 +17,9 @@ import (
 	"github.com/idem/idem/backoff"
 )
 
-// outagePatience is how long one delivery waits for the store. Brokers drop a message after some number of
-// deliveries, which an outage should not use up. It is well below the 30 minutes that RabbitMQ allows a delivery.
-const outagePatience = 5 * time.Minute
+// maxOutageWait is how long one delivery waits for the store. Brokers drop a message after some number of deliveries,
+// and an outage should not use those up. The time is well below the 30 minutes that RabbitMQ allows for a delivery.
+const maxOutageWait = 5 * time.Minute
 
 // Consumer decides about messages of type M. It is safe for concurrent use.
 type Consumer[M any] struct {
@@ -65,7 +65,7 @@ func (c *Consumer[M]) Handle(ctx context.Context, message M, work Work[M]) Outco
 		}
 		outcome = c.fail(ctx, &req, message, err)
 		waited += outcome.Delay
-		if outcome.Action != Retry || !refusedAs(err, idem.ErrStoreUnavailable) || waited > outagePatience || !outcome.Wait(ctx) {
+		if outcome.Action != Retry || !refusedAs(err, idem.ErrStoreUnavailable) || waited > maxOutageWait || !outcome.Wait(ctx) {
 			return outcome
 		}
 	}
@@ -85,7 +85,7 @@ func (c *Consumer[M]) fail(ctx context.Context, req *idem.Request, message M, er
 	if refusedAs(err, idem.ErrKeyReused) {
 		err = errIDReused()
 	}
-	if !isHopeless(err) {
+	if !retryCannotHelp(err) {
 		level, delay := slog.LevelWarn, c.delays.next(req)
 		if refusedAs(err, idem.ErrInProgress) || ctx.Err() != nil && errors.Is(err, ctx.Err()) {
 			level = slog.LevelDebug

@@ -29,7 +29,7 @@ type permanentError struct{ error }
 
 func (e *permanentError) Unwrap() error { return e.error }
 
-// workError keeps the handler's own error, which may wrap the refusal of a nested call, from reading as the engine's.
+// workError marks the handler's own error. That error may wrap the refusal of a nested call, which must not be taken for a refusal of this message.
 type workError struct{ error }
 
 func (e *workError) Unwrap() error { return e.error }
@@ -48,7 +48,7 @@ func refusedAs(err error, code idem.Code) bool {
 	return refusal != nil && refusal.Code == code
 }
 
-func isHopeless(err error) bool {
+func retryCannotHelp(err error) bool {
 	if refusal := refusalOf(err); refusal != nil {
 		return !refusal.Retry
 	}
@@ -61,7 +61,7 @@ func errIDReused() error {
 		"If the two are different messages, give each its own id, or derive one with Options.ID. If they are copies, set Options.IDOnly."}
 }
 
-// catchPanic leaves out a panic's value, which may be the payload, unless the runtime made it.
+// catchPanic turns a panic of call into an error. The error leaves out the panic's value, which may hold the payload, unless it is a runtime error.
 func catchPanic(call func() error) (err error) {
 	defer func() {
 		switch value := recover().(type) {

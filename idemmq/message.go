@@ -3,20 +3,20 @@ package idemmq
 import (
 	"cmp"
 	"crypto/sha256"
-	"encoding/binary"
 	"strings"
 
 	"github.com/idem/idem"
+	"github.com/idem/idem/wire"
 )
 
-// Message is what the core needs to know of a broker's message. Each field must be the same on every delivery.
+// Message is what a [Consumer] needs to know of a broker's message. Each field must be the same on every delivery.
 type Message struct {
-	// Source is the stream, queue or topic. Ids from different ones never meet.
+	// Source is the stream, queue or topic. The same id in two sources names two different messages.
 	Source string
 	// ID is the producer's id, if there is one.
 	ID string
-	// Position stands in for a missing ID: the place at which the source stored the message. Include
-	// the time of that, since sequence numbers start again when a source is created anew.
+	// Position is used if ID is missing. It is the place at which the source stored the message. Include the
+	// time at which it was stored, since sequence numbers start again when a source is created anew.
 	Position string
 	// Handler tells apart the handlers of a framework that share one consumer.
 	Handler string
@@ -27,7 +27,7 @@ type Message struct {
 	Payload []byte
 }
 
-// identify fills in which record the message has. That is part of the stored format.
+// identify fills in the identity and the fingerprint of the message's record. Both are part of the stored format.
 func (c *Consumer[M]) identify(req *idem.Request, delivered M) error {
 	message := c.describe(delivered)
 	req.Strategy, req.Op, req.Scope, req.Key = "message", c.options.Name, cmp.Or(c.options.Source, message.Source), message.ID
@@ -48,7 +48,7 @@ func (c *Consumer[M]) identify(req *idem.Request, delivered M) error {
 		if isBlank(message.Position) {
 			return errNoID("The message has no id. Have the producer set one, or derive it with Options.ID.", nil)
 		}
-		// A position means nothing in another source, whatever the options say of ids.
+		// A position is unique only within its own source, so Options.Source does not apply to it.
 		req.Strategy, req.Scope, req.Key = "position", message.Source, message.Position
 	}
 	if byPosition || !c.options.IDOnly {
@@ -64,9 +64,9 @@ func errNoID(detail string, cause error) error {
 }
 
 func (m *Message) fingerprint() (sum [sha256.Size]byte) {
-	envelope := binary.AppendUvarint(make([]byte, 0, 128), uint64(len(m.Envelope)))
+	envelope := wire.AppendUint(make([]byte, 0, 128), uint64(len(m.Envelope)))
 	for _, part := range m.Envelope {
-		envelope = append(binary.AppendUvarint(envelope, uint64(len(part))), part...)
+		envelope = wire.Append(envelope, part)
 	}
 	hash := sha256.New()
 	hash.Write(envelope)

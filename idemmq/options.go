@@ -15,17 +15,17 @@ const defaultRetention = 7 * 24 * time.Hour
 
 // Options configure a consumer of messages of type M. Only Name is required.
 type Options[M any] struct {
-	// Name says who consumes, such as "billing". Each name handles a message once, and the instances
-	// of one service share theirs. Changing it makes every message new again. It cannot hold a slash.
+	// Name says who consumes, such as "billing". A message is handled once for each name, so the instances of one
+	// service use the same name. Changing it makes every message new again. It must not contain a slash.
 	Name string
-	// ID returns what is the same in every copy of a message, and differs between messages. A message
-	// for which it gives nothing is refused. Default: the id or position that the message carries.
+	// ID returns a message's id, which is the same in every copy of the message and differs between messages.
+	// A message for which it returns "" is refused. Default: the id or position that the message carries.
 	ID func(M) string
-	// Source names the place in which ids are unique. Set it if copies of one message arrive
-	// by several, as with a retry topic. Default: the message's stream, queue or topic.
+	// Source names the place in which ids are unique. Set it if copies of one message arrive from
+	// several places, as with a retry topic. Default: the message's stream, queue or topic.
 	Source string
-	// IDOnly takes a message with a known id for a duplicate, whatever it holds. By default
-	// one with another payload or envelope is refused as key-reused, and is neither run nor skipped.
+	// IDOnly treats a message with a known id as a duplicate, whatever it holds. By default a message with a
+	// known id but another payload or envelope is refused as key-reused, and is neither run nor skipped.
 	IDOnly bool
 
 	// Policy overrides the engine's. Here the default failure policy is [idem.Rerun], and
@@ -36,9 +36,9 @@ type Options[M any] struct {
 	// MaxBackoff is the longest pause. Default: 30 s, or MinBackoff if that is longer.
 	MaxBackoff time.Duration
 
-	// GiveUp is offered each message that no retry can help, with the cause: it has no id, its id was
-	// used for another, or its failure is [Permanent] or held. If GiveUp returns nil the message is
-	// discarded, so it should first put it somewhere safe. It may see a message twice.
+	// GiveUp is called with each message that no retry can help, and with the cause: the message has no id, its id was
+	// used for another message, or its failure is [Permanent] or was stored under [idem.Hold]. If GiveUp returns nil
+	// the message is discarded, so GiveUp should first put it somewhere safe. It may be called twice for one message.
 	// Default: such a message stays with the broker, and is logged on every delivery.
 	GiveUp func(ctx context.Context, message M, cause error) error
 }

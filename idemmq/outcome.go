@@ -13,7 +13,7 @@ const (
 	Retry Action = iota
 	// Acknowledge is for a message that has been handled, now or before.
 	Acknowledge
-	// Discard is for a message that [Options.GiveUp] has taken. A broker that cannot reject one acknowledges it.
+	// Discard is for a message that [Options.GiveUp] has taken. If the broker cannot reject messages, acknowledge it.
 	Discard
 )
 
@@ -30,10 +30,11 @@ type Outcome struct {
 	Delay time.Duration
 }
 
-// shortestWait keeps a broker that goes on delivering under a context that has ended from spinning.
+// shortestWait is a part of the pause that a cancellation does not cut short. Without it, a
+// broker that goes on delivering after the context has ended would make a busy loop.
 const shortestWait = 100 * time.Millisecond
 
-// Wait pauses for the delay, for a broker that cannot. It reports false, and cuts the pause short, if ctx ends.
+// Wait pauses for the delay, for a broker that cannot delay a redelivery itself. It reports false, and cuts the pause short, if ctx ends.
 func (o Outcome) Wait(ctx context.Context) bool {
 	over := time.After(o.Delay)
 	time.Sleep(min(o.Delay, shortestWait))

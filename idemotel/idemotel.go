@@ -1,4 +1,4 @@
-// Package idemotel gives each protected request an OpenTelemetry span, and links that of a repeat to the first run's.
+// Package idemotel gives each protected request an OpenTelemetry span, and links the span of a repeat to the span of the first run.
 package idemotel
 
 import (
@@ -12,7 +12,7 @@ import (
 	"github.com/idem/idem"
 )
 
-// traceLabel is the label in which a record keeps the span of its run, in the form of that W3C header.
+// traceLabel is the label in which a record keeps the span of its run, in the form of the W3C traceparent header.
 const traceLabel = "traceparent"
 
 // Trace starts to observe the engine. The work's own spans become children of idem's. Spans hold a record's id, and never its key.
@@ -34,11 +34,11 @@ func Trace(engine *idem.Engine, provider trace.TracerProvider) {
 	})
 }
 
-// spanKey has a size, so that each observer's differs.
+// spanKey is the context key of an observer's span. It is not an empty struct, so that each new(spanKey) has an address of its own.
 type spanKey byte
 
 func labelOf(ctx context.Context) idem.Label {
-	if !trace.SpanContextFromContext(ctx).IsSampled() { // there would be nothing at the end of the link
+	if !trace.SpanContextFromContext(ctx).IsSampled() { // a link to a span that is not sampled would lead nowhere
 		return idem.Label{}
 	}
 	carrier := propagation.MapCarrier{}
@@ -61,7 +61,7 @@ func describe(span trace.Span, event *idem.Event) {
 	if event.Earlier.State == idem.Absent {
 		return
 	}
-	info, _ := event.Earlier.Info() // what cannot be read has no labels
+	info, _ := event.Earlier.Info() // a record that cannot be read has no labels
 	for _, label := range info.Labels {
 		if label.Name == traceLabel {
 			span.AddLink(trace.LinkFromContext(propagation.TraceContext{}.Extract(context.Background(), propagation.MapCarrier{traceLabel: label.Value})))

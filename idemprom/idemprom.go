@@ -20,7 +20,7 @@ var (
 	pendingWrites = prometheus.NewDesc("idem_pending_writes", "Writes that the store has not taken, and that are retried in the background.", nil, nil)
 )
 
-// recountTime keeps scrapers from loading the store.
+// recountTime is how long a count of records is reused, so that frequent scrapes do not load the store.
 const recountTime = time.Second
 
 type collector struct {
@@ -32,7 +32,8 @@ type collector struct {
 	failures   *prometheus.CounterVec
 }
 
-// New starts to observe the engines. A registry takes one such collector, so give it all of a process's, as that of package idemsql.
+// New starts to observe the engines, and returns the collector of their metrics. A registry takes only
+// one such collector, so pass all engines of the process, including the engine of package idemsql.
 func New(engines ...*idem.Engine) prometheus.Collector {
 	c := &collector{
 		engines: engines, requests: newRequestCounter(),
@@ -115,7 +116,7 @@ func (c *collector) Collect(to chan<- prometheus.Metric) {
 	var total census.Count
 	for _, latest := range c.counts {
 		count, err := latest.Reload(recountTime)
-		if err != nil { // a zero would say that all is settled
+		if err != nil { // the counts are left out, since a zero would say that everything is settled
 			gauge(storeUp, 0)
 			return
 		}

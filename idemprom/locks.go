@@ -15,7 +15,7 @@ type lockCollector struct {
 	losses prometheus.Counter
 }
 
-// NewLocks is [New] for lockers.
+// NewLocks starts to observe the lockers, and returns the collector of their metrics. As with [New], a registry takes only one.
 func NewLocks(lockers ...*lock.Locker) prometheus.Collector {
 	c := &lockCollector{
 		waits: prometheus.NewHistogramVec(prometheus.HistogramOpts{

@@ -12,14 +12,14 @@ import (
 )
 
 const (
-	// maxSeries bounds the labels, also in a program that makes up the names of its operations.
+	// maxSeries limits the number of series, even in a program that generates the names of its operations.
 	maxSeries  = 2000
 	otherRoute = "other"
 )
 
 type series struct{ route, strategy, outcome string }
 
-// requestCounter finds a series without a lock. New ones are rare, and copy the map.
+// requestCounter counts requests. It finds an existing series without a lock. Adding a series is rare, and copies the map.
 type requestCounter struct {
 	vector *prometheus.CounterVec
 	known  atomic.Pointer[map[series]prometheus.Counter]

@@ -29,7 +29,7 @@ func Compact() string {
 	return hex.EncodeToString(id[:])
 }
 
-// maxTextSize leaves a key within 255 characters.
+// maxTextSize limits an id or a prefix, so that the whole key has at most 255 characters.
 const maxTextSize = 200
 
 // Business returns id, the time and 80 random bits, as in order-42-20270102T121540Z-QX7K2M4ZJ5AB3CDE,
@@ -48,7 +48,7 @@ func Hash(parts ...string) (string, error) {
 	if len(parts) == 0 {
 		return "", errors.New("keygen: a hash needs at least one part")
 	}
-	// An id that failed to load would give all operations one key.
+	// A blank part is often an id that failed to load, which would give all operations the same key.
 	if i := slices.IndexFunc(parts, func(part string) bool { return strings.TrimSpace(part) == "" }); i >= 0 {
 		return "", fmt.Errorf("keygen: part %d of the hash is blank", i+1)
 	}

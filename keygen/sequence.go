@@ -16,12 +16,12 @@ import (
 	"github.com/gofrs/flock"
 )
 
-// SequenceOptions need a Prefix, and a Start or a StateFile: a sequence that
-// began anew after a restart would get the replays of its earlier operations.
+// SequenceOptions configure a [Sequence]. They need a Prefix, and a Start or a StateFile. A sequence
+// that began anew after a restart would repeat its keys, and get the replays of its earlier operations.
 type SequenceOptions struct {
-	// Prefix stands before the number, and must be this sequence's alone, such as "till-7-".
+	// Prefix comes before the number, such as "till-7-". No other sequence may use it.
 	Prefix string
-	// Start is the first number. It must be above all that were ever used, unless there is a StateFile.
+	// Start is the first number. Unless there is a StateFile, it must be above all numbers that were ever used.
 	Start uint64
 	// StateFile holds the first number that nobody has taken. Processes on one host can share it.
 	StateFile string
@@ -86,7 +86,7 @@ func (s *Sequence) reserve() error {
 	return nil
 }
 
-// takeNumbers has the file on disk before any of the numbers is used.
+// takeNumbers reserves count numbers in the state file, and returns the first. It syncs the file before any of the numbers can be used.
 func takeNumbers(path string, least, count uint64) (first uint64, err error) {
 	lock := flock.New(path + ".lock")
 	if err := lock.Lock(); err != nil {
@@ -112,7 +112,7 @@ func takeNumbers(path string, least, count uint64) (first uint64, err error) {
 	if count > math.MaxUint64-first {
 		return 0, errUsedUp
 	}
-	// One write within a sector, over all that was there, so that a crash cannot leave a smaller number.
+	// A single write within one sector replaces the whole content, so that a crash cannot leave a smaller number.
 	if _, err := file.WriteAt(fmt.Appendf(nil, "%-*d\n", max(20, len(content)-1), first+count), 0); err != nil {
 		return 0, err
 	}
@@ -122,7 +122,7 @@ func takeNumbers(path string, least, count uint64) (first uint64, err error) {
 	return first, file.Sync()
 }
 
-// syncDirectory makes a new file's name last, on the systems that can.
+// syncDirectory makes a new file's name survive a crash, on the systems that can.
 func syncDirectory(path string) {
 	if directory, err := os.Open(path); err == nil {
 		defer directory.Close()

@@ -47,6 +47,18 @@ func TestImportsPointInward(t *testing.T) {
 	}
 }
 
+// What one of idem's adapters needs, an outsider's adapter needs too.
+func TestAdaptersImportNothingInternal(t *testing.T) {
+	listed := output(t, command(t.Context(), root, "go", "list", "-f", `{{.ImportPath}}: {{join .Imports " "}}`,
+		"./idemgin", "./idemecho", "./idemfiber", "./idemgrpc/...", "./idemclient", "./idemmq",
+		"./idemmq/idemamqp", "./idemmq/idemkafka", "./idemmq/idemnats", "./idemmq/idemwatermill"))
+	for line := range strings.Lines(listed) {
+		if strings.Contains(line, " "+module+"/internal/") {
+			t.Errorf("an adapter imports an internal package: %s", line)
+		}
+	}
+}
+
 // readmeProgram is the README's example, with what a new module needs around it.
 const readmeProgram = `package main
 

@@ -48,7 +48,7 @@ type Ending int
 const (
 	// Answered says that the response is complete.
 	Answered Ending = iota
-	// Unanswered says that the handlers ended in an error, which middleware further out is going to answer.
+	// Unanswered says that the handlers ended in an error, which outer middleware is going to answer.
 	Unanswered
 	// Broken says that the body failed half way.
 	Broken

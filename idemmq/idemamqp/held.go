@@ -2,8 +2,8 @@ package idemamqp
 
 import "github.com/idem/idem/idemmq"
 
-// heldAnswer keeps a handler's own answer from the server. An ack would come
-// before the commit, and a second answer to one delivery closes the channel.
+// heldAnswer intercepts a handler's own Ack, Nack and Reject, so that they do not reach the server. An ack
+// would come before the commit, and a second answer to one delivery closes the channel.
 type heldAnswer struct{ failure error }
 
 func (*heldAnswer) Ack(uint64, bool) error { return nil }

@@ -30,30 +30,30 @@ type Options = idemmq.Options[*Delivery]
 // Handler returns nil to have the message acknowledged.
 type Handler func(ctx context.Context, delivery *Delivery) error
 
-// Consumer is safe for concurrent use.
+// Consumer handles the messages of RabbitMQ queues. It is safe for concurrent use.
 type Consumer struct {
-	core    *idemmq.Consumer[*Delivery]
-	handler Handler
+	consumer *idemmq.Consumer[*Delivery]
+	handler  Handler
 }
 
 // New returns a consumer that runs handler once for each message.
 func New(engine *idem.Engine, options Options, handler Handler) (*Consumer, error) {
-	core, err := idemmq.New(engine, options, describe)
+	consumer, err := idemmq.New(engine, options, describe)
 	if err != nil {
 		return nil, err
 	}
-	return &Consumer{core, handler}, nil
+	return &Consumer{consumer, handler}, nil
 }
 
-// maxPausing bounds the failed messages that one call of Consume keeps aside.
+// maxPausing limits the failed messages that wait for their retry in one call of Consume.
 const maxPausing = 1000
 
-// Consume handles messages one at a time. One that failed waits out its pause aside, while later ones overtake it.
+// Consume handles messages one at a time. A message that failed waits for its retry in the background, and later messages overtake it.
 // Consume returns nil when ctx ends, after finishing the current message and requeueing those that
 // are pausing, and an error when the channel closes or the queue is deleted.
 //
-// It sets the channel's prefetch to one. The server's consumer timeout also runs for a prefetched message,
-// and closes the channel, which costs every such message a delivery before the handler has seen it.
+// It sets the channel's prefetch to one, because the server's consumer timeout also runs for a prefetched message.
+// That timeout closes the channel, which costs every prefetched message a delivery before the handler has seen it.
 func (c *Consumer) Consume(ctx context.Context, channel *amqp.Channel, queue string) error {
 	if err := channel.Qos(1, 0, false); err != nil {
 		return fmt.Errorf("idemamqp: set the prefetch: %w", err)
@@ -77,7 +77,7 @@ func (c *Consumer) Consume(ctx context.Context, channel *amqp.Channel, queue str
 				return fmt.Errorf("idemamqp: deliveries from %q have stopped: open a new channel, see that the queue exists, and consume again: %w", queue, amqp.ErrClosed)
 			}
 			outcome := c.decide(ctx, queue, delivery)
-			if ctx.Err() != nil { // the answer comes last, since it would bring the next message
+			if ctx.Err() != nil { // unsubscribe first, because the answer makes the server send the next message
 				c.unsubscribe(ctx, current)
 				c.answer(ctx, delivery, outcome)
 				return nil
@@ -99,8 +99,8 @@ func (c *Consumer) Consume(ctx context.Context, channel *amqp.Channel, queue str
 	}
 }
 
-// Handle is for a loop of your own, without automatic acknowledgement. It handles
-// one delivery and answers the server. After a failure that includes the pause.
+// Handle is for a loop of your own, without automatic acknowledgement. It handles one
+// delivery and answers the server. After a failure it pauses before it answers.
 func (c *Consumer) Handle(ctx context.Context, queue string, delivery amqp.Delivery) {
 	c.answer(ctx, delivery, c.decide(ctx, queue, delivery))
 }
@@ -108,19 +108,19 @@ func (c *Consumer) Handle(ctx context.Context, queue string, delivery amqp.Deliv
 func (c *Consumer) decide(ctx context.Context, queue string, delivery amqp.Delivery) idemmq.Outcome {
 	own := &Delivery{Delivery: delivery, Queue: queue}
 	own.Acknowledger = &own.held
-	return c.core.Hold(ctx, own, c.work, idemmq.BrokerPatience)
+	return c.consumer.Hold(ctx, own, c.work, idemmq.BrokerPatience)
 }
 
 // answer tells the server the outcome. Before a retry it pauses, since the server would deliver again at once.
 func (c *Consumer) answer(ctx context.Context, delivery amqp.Delivery, outcome idemmq.Outcome) {
 	switch outcome.Action {
 	case idemmq.Acknowledge:
-		c.core.BrokerFailed(ctx, "ack", delivery.Ack(false))
+		c.consumer.BrokerFailed(ctx, "ack", delivery.Ack(false))
 	case idemmq.Discard:
-		c.core.BrokerFailed(ctx, "reject", delivery.Reject(false))
+		c.consumer.BrokerFailed(ctx, "reject", delivery.Reject(false))
 	case idemmq.Retry:
 		outcome.Wait(ctx)
-		c.core.BrokerFailed(ctx, "nack", delivery.Nack(false, true))
+		c.consumer.BrokerFailed(ctx, "nack", delivery.Nack(false, true))
 	}
 }
 

@@ -25,16 +25,16 @@ func subscribe(channel *amqp.Channel, queue string) (subscription, error) {
 }
 
 // resubscribe replaces a subscription whose message is to stay unanswered for a while, so that the next message can come.
-// The new subscription comes first, since the server deletes an auto-delete queue that has none.
+// It subscribes before it unsubscribes, since the server deletes an auto-delete queue that has no subscription.
 func (c *Consumer) resubscribe(ctx context.Context, old subscription) (subscription, error) {
 	defer c.unsubscribe(ctx, old)
 	return subscribe(old.channel, old.queue)
 }
 
-// unsubscribe also handles a message that was on its way, since the server has counted that delivery.
+// unsubscribe ends a subscription. It still handles a message that was on its way, since the server has counted that delivery.
 func (c *Consumer) unsubscribe(ctx context.Context, s subscription) {
 	// If this fails the channel is closed, which ends the deliveries and requeues them too.
-	c.core.BrokerFailed(ctx, "cancel", s.channel.Cancel(s.tag, false))
+	c.consumer.BrokerFailed(ctx, "cancel", s.channel.Cancel(s.tag, false))
 	for delivery := range s.deliveries {
 		c.Handle(ctx, s.queue, delivery)
 	}

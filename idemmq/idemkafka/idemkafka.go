@@ -20,7 +20,7 @@ const (
 	// batchSize bounds the records that are delivered again after a crash.
 	batchSize  = 100
 	commitTime = 10 * time.Second
-	// fetchPause follows a poll that gave only errors.
+	// fetchPause is the pause after a poll that returned only errors.
 	fetchPause = time.Second
 )
 
@@ -30,19 +30,19 @@ type Options = idemmq.Options[*kgo.Record]
 // Handler returns nil to have the record's offset committed.
 type Handler func(ctx context.Context, record *kgo.Record) error
 
-// Consumer is safe for concurrent use.
+// Consumer handles Kafka records. It is safe for concurrent use.
 type Consumer struct {
-	core    *idemmq.Consumer[*kgo.Record]
-	handler Handler
+	consumer *idemmq.Consumer[*kgo.Record]
+	handler  Handler
 }
 
 // New returns a consumer that runs handler once for each record.
 func New(engine *idem.Engine, options Options, handler Handler) (*Consumer, error) {
-	core, err := idemmq.New(engine, options, describe)
+	consumer, err := idemmq.New(engine, options, describe)
 	if err != nil {
 		return nil, err
 	}
-	return &Consumer{core, handler}, nil
+	return &Consumer{consumer, handler}, nil
 }
 
 // Consume joins the group that options name, handles records one at a time, and commits their offsets. A commit
@@ -63,7 +63,7 @@ func (c *Consumer) Consume(ctx context.Context, options ...kgo.Opt) error {
 		}
 		fetches.EachPartition(func(partition kgo.FetchTopicPartition) {
 			if ctx.Err() == nil {
-				c.core.BrokerFailed(ctx, "fetch", partition.Err)
+				c.consumer.BrokerFailed(ctx, "fetch", partition.Err)
 				c.handleInOrder(ctx, client, partition.Records)
 			}
 		})
@@ -78,12 +78,12 @@ func (c *Consumer) Consume(ctx context.Context, options ...kgo.Opt) error {
 // Handle is for a loop of your own. It retries in place, and returns nil once the record's offset may be
 // committed. An error means that ctx has ended: then handle and commit nothing later from that partition.
 func (c *Consumer) Handle(ctx context.Context, record *kgo.Record) error {
-	return c.insist(ctx, record, func() {})
+	return c.retryInPlace(ctx, record, func() {})
 }
 
-func (c *Consumer) insist(ctx context.Context, record *kgo.Record, beforePause func()) error {
+func (c *Consumer) retryInPlace(ctx context.Context, record *kgo.Record, beforePause func()) error {
 	for ctx.Err() == nil {
-		outcome := c.core.Handle(ctx, record, c.work)
+		outcome := c.consumer.Handle(ctx, record, c.work)
 		if outcome.Action != idemmq.Retry {
 			return nil
 		}
@@ -93,8 +93,8 @@ func (c *Consumer) insist(ctx context.Context, record *kgo.Record, beforePause f
 	return ctx.Err()
 }
 
-// handleInOrder goes on even if the partition moves to another member. Neither of the two
-// passes a record before it is done, so they keep the order between them.
+// handleInOrder handles the records of one partition, and commits their offsets. It goes on even if the partition moves
+// to another member. Neither member goes past a record before that record is done, so together they keep the order.
 func (c *Consumer) handleInOrder(ctx context.Context, client *kgo.Client, records []*kgo.Record) {
 	var uncommitted *kgo.Record
 	commit := func() {
@@ -103,7 +103,7 @@ func (c *Consumer) handleInOrder(ctx context.Context, client *kgo.Client, record
 		}
 	}
 	for _, record := range records {
-		if c.insist(ctx, record, commit) != nil {
+		if c.retryInPlace(ctx, record, commit) != nil {
 			break
 		}
 		uncommitted = record
@@ -111,20 +111,20 @@ func (c *Consumer) handleInOrder(ctx context.Context, client *kgo.Client, record
 	commit()
 }
 
-// commit reports whether there is nothing left to commit.
+// commit commits a record's offset, and reports whether there is nothing left to commit.
 func (c *Consumer) commit(ctx context.Context, client *kgo.Client, record *kgo.Record) bool {
-	// Kafka would let a member set back the offset of a partition that it has lost.
+	// Kafka would let a member move the offset of a partition backwards after it has lost that partition.
 	if _, owned := client.UncommittedOffsets()[record.Topic][record.Partition]; !owned {
 		return true
 	}
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), commitTime)
 	defer cancel()
 	err := client.CommitRecords(ctx, record)
-	c.core.BrokerFailed(ctx, "commit", err)
+	c.consumer.BrokerFailed(ctx, "commit", err)
 	return err == nil
 }
 
-// work hands over a copy, since the record is used again: for a retry, and for the commit.
+// work gives the handler a copy of the record, since the original is used again for a retry and for the commit.
 func (c *Consumer) work(ctx context.Context, record *kgo.Record) ([]byte, error) {
 	own := *record
 	return nil, c.handler(ctx, &own)

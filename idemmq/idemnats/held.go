@@ -9,8 +9,8 @@ import (
 	"github.com/idem/idem/idemmq"
 )
 
-// heldMsg keeps a handler's own answer from the server. An ack would come before the
-// commit, and the redelivery after a nak would be skipped if the handler returned nil.
+// heldMsg intercepts a handler's own Ack, Nak and Term, so that they do not reach the server. An ack would come
+// before the commit, and the redelivery after a nak would be skipped if the handler returned nil.
 type heldMsg struct {
 	jetstream.Msg
 	failure error

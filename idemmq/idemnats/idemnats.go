@@ -25,26 +25,26 @@ type Options = idemmq.Options[jetstream.Msg]
 // send nothing: Nak counts as an error, and Term as one that is [idemmq.Permanent].
 type Handler func(ctx context.Context, msg jetstream.Msg) error
 
-// Consumer is safe for concurrent use.
+// Consumer handles JetStream messages. It is safe for concurrent use.
 type Consumer struct {
-	core    *idemmq.Consumer[jetstream.Msg]
-	handler Handler
+	consumer *idemmq.Consumer[jetstream.Msg]
+	handler  Handler
 }
 
 // New returns a consumer that runs handler once for each message.
 func New(engine *idem.Engine, options Options, handler Handler) (*Consumer, error) {
-	core, err := idemmq.New(engine, options, describe)
+	consumer, err := idemmq.New(engine, options, describe)
 	if err != nil {
 		return nil, err
 	}
-	return &Consumer{core, handler}, nil
+	return &Consumer{consumer, handler}, nil
 }
 
 // Consume handles messages one at a time. It returns nil when ctx ends, after finishing the current
 // one, and an error when from can deliver no more. Call it several times to handle several at once.
 //
-// It asks for a message only when it is free to handle one, however many options allow. The ack wait also
-// runs for a message in a buffer, which would use up its deliveries before the handler had seen it.
+// It asks for a message only when it is free to handle one, whatever buffer the options ask for. The ack wait also
+// runs for a message in a buffer, so a buffered message could use up its deliveries before the handler had seen it.
 func (c *Consumer) Consume(ctx context.Context, from jetstream.Consumer, options ...jetstream.PullMessagesOpt) error {
 	info, err := from.Info(ctx)
 	if err != nil {
@@ -69,7 +69,7 @@ func (c *Consumer) Consume(ctx context.Context, from jetstream.Consumer, options
 			c.Handle(ctx, msg, ackWait)
 		case ctx.Err() != nil:
 		case errors.Is(err, jetstream.ErrNoHeartbeat): // the client asks again by itself
-			c.core.BrokerFailed(ctx, "pull", err)
+			c.consumer.BrokerFailed(ctx, "pull", err)
 		default:
 			return fmt.Errorf("idemnats: pull: %w", err)
 		}
@@ -77,7 +77,7 @@ func (c *Consumer) Consume(ctx context.Context, from jetstream.Consumer, options
 	return nil
 }
 
-// oneAtATime replaces the options that size the client's buffer. The client takes no limit in bytes beside one in messages.
+// oneAtATime replaces the options that size the client's buffer. It removes a limit in bytes, which the client refuses beside a limit in messages.
 func oneAtATime(options []jetstream.PullMessagesOpt) []jetstream.PullMessagesOpt {
 	kept := slices.DeleteFunc(slices.Clone(options), func(option jetstream.PullMessagesOpt) bool {
 		_, inBytes := option.(jetstream.PullMaxBytes)
@@ -92,15 +92,15 @@ func oneAtATime(options []jetstream.PullMessagesOpt) []jetstream.PullMessagesOpt
 func (c *Consumer) Handle(ctx context.Context, msg jetstream.Msg, ackWait time.Duration) {
 	progress := reportProgress(msg, cmp.Or(max(ackWait, 0), 30*time.Second)/3)
 	defer progress.stop()
-	outcome := c.core.Hold(ctx, msg, c.work, idem.Forever)
+	outcome := c.consumer.Hold(ctx, msg, c.work, idem.Forever)
 	progress.stop() // a later report would replace the delay of a Nak
 	switch outcome.Action {
 	case idemmq.Acknowledge:
-		c.core.BrokerFailed(ctx, "ack", msg.DoubleAck(context.WithoutCancel(ctx)))
+		c.consumer.BrokerFailed(ctx, "ack", msg.DoubleAck(context.WithoutCancel(ctx)))
 	case idemmq.Discard:
-		c.core.BrokerFailed(ctx, "term", msg.Term())
+		c.consumer.BrokerFailed(ctx, "term", msg.Term())
 	case idemmq.Retry:
-		c.core.BrokerFailed(ctx, "nak", msg.NakWithDelay(outcome.Delay))
+		c.consumer.BrokerFailed(ctx, "nak", msg.NakWithDelay(outcome.Delay))
 	}
 }
 
@@ -113,7 +113,7 @@ func (c *Consumer) work(ctx context.Context, msg jetstream.Msg) ([]byte, error) 
 func describe(msg jetstream.Msg) idemmq.Message {
 	meta, err := msg.Metadata()
 	if err != nil {
-		return idemmq.Message{} // without its stream, an id is none
+		return idemmq.Message{} // an id is unique only within its stream, so this message has none
 	}
 	message := idemmq.Message{Source: meta.Stream, ID: msg.Headers().Get(jetstream.MsgIDHeader), Envelope: []string{msg.Subject()}, Payload: msg.Data()}
 	position := strconv.AppendUint(make([]byte, 0, 48), meta.Sequence.Stream, 10)

@@ -21,7 +21,7 @@ func reportProgress(msg jetstream.Msg, every time.Duration) *progress {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if p.timer != nil {
-			_ = msg.InProgress() // without it comes a duplicate, which waits
+			_ = msg.InProgress() // if this fails, the server sends a duplicate, which waits for this delivery
 			p.timer.Reset(every)
 		}
 	})

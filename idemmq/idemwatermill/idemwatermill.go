@@ -22,13 +22,13 @@ type Options = idemmq.Options[*message.Message]
 // stored, and a duplicate publishes them again under the same UUIDs. In a handler, the message's own Ack
 // and Nack send nothing, and Nack counts as an error.
 func New(engine *idem.Engine, options Options) (message.HandlerMiddleware, error) {
-	core, err := idemmq.New(engine, options, describe)
+	consumer, err := idemmq.New(engine, options, describe)
 	if err != nil {
 		return nil, err
 	}
 	return func(handler message.HandlerFunc) message.HandlerFunc {
 		return func(msg *message.Message) (produced []*message.Message, _ error) {
-			outcome := core.Hold(msg.Context(), msg, func(ctx context.Context, msg *message.Message) (_ []byte, err error) {
+			outcome := consumer.Hold(msg.Context(), msg, func(ctx context.Context, msg *message.Message) (_ []byte, err error) {
 				produced, err = run(ctx, handler, msg)
 				if err != nil {
 					return nil, err
@@ -49,7 +49,7 @@ func New(engine *idem.Engine, options Options) (message.HandlerMiddleware, error
 	}, nil
 }
 
-// run hands over a copy, whose Ack cannot reach the broker before the commit.
+// run calls the handler with a copy of the message, so that the handler's Ack cannot reach the broker before the commit.
 func run(ctx context.Context, handler message.HandlerFunc, msg *message.Message) ([]*message.Message, error) {
 	own := &message.Message{UUID: msg.UUID, Metadata: msg.Metadata, Payload: msg.Payload}
 	own.SetContext(ctx)

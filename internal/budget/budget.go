@@ -30,7 +30,8 @@ func (b *Budget) Take(n int64) bool { return b.TakeUpTo(n, b.Limit) }
 
 // TakeUpTo is Take with another limit, for work that has already been admitted.
 func (b *Budget) TakeUpTo(n, limit int64) bool {
-	if b.used.Add(n) > limit {
+	used := b.used.Add(n)
+	if used > limit {
 		b.used.Add(-n)
 		return false
 	}

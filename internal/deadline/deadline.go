@@ -1,5 +1,5 @@
-// Package deadline times and repeats calls to a store. Those that start close
-// together share one time limit, so that a call costs no timer.
+// Package deadline puts a time limit on calls to a store, and retries them. Calls that start
+// close together share one time limit, so that a call costs no timer.
 package deadline
 
 import (
@@ -12,10 +12,10 @@ import (
 // Slack is how much longer than its limit a call may get.
 const Slack = 100 * time.Millisecond
 
-// Shared is safe for concurrent use. Set Limit before the first use.
+// Shared hands out contexts with a time limit. It is safe for concurrent use. Set Limit before the first use.
 type Shared struct {
 	Limit time.Duration
-	// Values, if set, adds its values to the contexts. It must never end.
+	// Values, if set, adds its values to the contexts. It must never be cancelled.
 	Values  context.Context
 	current atomic.Pointer[context.Context]
 }

@@ -1,6 +1,6 @@
-// Package fingerprint reduces a request to a hash that is equal for requests
-// that mean the same. What does not parse, what parsers could read in two ways
-// and what passes a limit is compared as bytes, which can only refuse more.
+// Package fingerprint reduces a request to a hash that is equal for requests that mean the same.
+// A body is compared as bytes if it does not parse, if parsers could read it in two ways, or if it
+// passes a limit. That can get a retry refused, but never makes two different requests equal.
 //
 // Fingerprints are stored. A change to the canonical form turns retries of
 // stored requests into key-reused refusals, so golden tests pin it.
@@ -59,9 +59,9 @@ type Request struct {
 type Rules struct {
 	// Bytes compares the query and the body without parsing them.
 	Bytes bool
-	// IgnoreJSON holds dotted paths, and the others names.
+	// These are the fields to leave out. IgnoreJSON holds dotted paths, and the other two hold names.
 	IgnoreJSON, IgnoreForm, IgnoreQuery []string
-	// PickJSON and PickForm name the values to be found on the way, which spares parsing the body again.
+	// PickJSON and PickForm name the fields whose values Sum collects in Request.Found, so that the body need not be parsed again.
 	PickJSON, PickForm []string
 }
 
@@ -86,7 +86,7 @@ func New(rules Rules) *Fingerprinter {
 	return f
 }
 
-// Each part that can be read in several forms starts with the one that applied.
+// A query or a body can be read in several forms. Its canonical form starts with the marker of the form that was used.
 const (
 	asBytes     = 'B'
 	asJSON      = 'J'
@@ -112,7 +112,7 @@ func (f *Fingerprinter) Sum(req *Request) (Sum, error) {
 	return s.sumWithBytes(req.Body)
 }
 
-// appendBody adds the canonical body, or nothing.
+// appendBody appends the canonical form of the body. If the body does not parse, it appends nothing.
 func (f *Fingerprinter) appendBody(s *scanner, req *Request) (kind byte, parsed bool) {
 	if req.Body.Len() == 0 {
 		return asBytes, false
@@ -155,9 +155,9 @@ func OfJSON(text []byte) Sum {
 
 const formType = "application/x-www-form-urlencoded"
 
-// classify says how a body of this type is read.
+// classify returns the form in which a body with this Content-Type is read.
 func classify(contentType string) (kind byte, boundary string) {
-	switch contentType { // as the usual clients spell it
+	switch contentType { // the spellings of the usual clients need no parsing
 	case "application/json", "application/json; charset=utf-8", "application/json; charset=UTF-8", "application/json;charset=utf-8", "application/json;charset=UTF-8":
 		return asJSON, ""
 	case formType, formType + "; charset=utf-8", formType + "; charset=UTF-8", formType + ";charset=utf-8", formType + ";charset=UTF-8":

@@ -12,16 +12,16 @@ import (
 	"github.com/idem/idem/wire"
 )
 
-// A field stands in out as its name and then, if it has a value, '=' and the
-// value. A part of a multipart body has the hash of its headers between the two.
+// A field is written to scanner.out as its name and then, if it has a value, '=' and the value.
+// A part of a multipart body has the hash of its headers between the name and the '='.
 
-// appendForm adds the hash of a URL-encoded form or query, or nothing.
+// appendForm appends the hash of a URL-encoded form or query. If that does not parse, it appends nothing and reports false.
 func (s *scanner) appendForm(body Body, ignored, wanted []string) bool {
 	start := len(s.out)
 	return s.closeForm(start, asForm, s.readForm(body), ignored, wanted)
 }
 
-// appendMultipart adds the hash of a multipart body, or nothing.
+// appendMultipart appends the hash of a multipart body. If that does not parse, it appends nothing and reports false.
 func (s *scanner) appendMultipart(body Body, boundary string, ignored, wanted []string) bool {
 	start := len(s.out)
 	return s.closeForm(start, asMultipart, s.readMultipart(body, boundary), ignored, wanted)
@@ -62,8 +62,8 @@ func (s *scanner) closeForm(start int, kind byte, parsed bool, ignored, wanted [
 	return true
 }
 
-// family is equal for fields whose order has meaning to some server: those of
-// one name, whatever its case, and those that build one list, as in a[][x].
+// family returns the part of a name by which fields are sorted. Fields of one family keep their order, because it has
+// meaning to some servers. Those are the fields with one name, whatever its case, and those that build one list, as in a[][x].
 func family(name []byte) []byte {
 	list, _, _ := bytes.Cut(name, []byte("[]"))
 	return list
@@ -81,8 +81,8 @@ func (s *scanner) fieldValue(m member) []byte  { return s.out[m.start+uint32(m.k
 
 func (s *scanner) readForm(body Body) bool {
 	s.open(body)
-	// Clients label JSON and XML as a form by accident, and servers read them as
-	// what they are, where '+' is no space.
+	// Clients label JSON and XML as a form by accident, and servers still read them as JSON or XML,
+	// where '+' is not a space. So such a body is compared as bytes.
 	if head := bytes.TrimLeft(s.ahead(64), " \t\r\n"+byteOrderMark); len(head) > 0 && bytes.IndexByte([]byte(`{["<`), head[0]) >= 0 {
 		return false
 	}
@@ -110,8 +110,8 @@ func (s *scanner) readForm(body Body) bool {
 	return s.atEnd()
 }
 
-// formText decodes a value, or a name if value is nil. A semicolon fails, since
-// some servers split at it.
+// formText decodes a value, or a name if value is nil. It fails at a semicolon,
+// since some servers split fields there and others do not.
 func (s *scanner) formText(value *span) bool {
 	for start := len(s.out); ; {
 		text := s.ahead(3)
@@ -133,7 +133,7 @@ func (s *scanner) formText(value *span) bool {
 	}
 }
 
-// decodeForm stops at the end of a field or of its name, at a semicolon, and at an escape that is bad or cut off.
+// decodeForm percent-decodes text into dst. It stops at the end of a field or of its name, at a semicolon, and at an escape that is bad or cut off.
 func decodeForm(dst, text []byte, isName bool) (read, written int) {
 	for ; read < len(text); read, written = read+1, written+1 {
 		c := text[read]
@@ -157,15 +157,15 @@ func decodeForm(dst, text []byte, isName bool) (read, written int) {
 
 var formSyntax = [256]bool{'&': true, '=': true, ';': true, '+': true, '%': true}
 
-// readMultipart reads parts as fields. Parts without a form name share the
-// empty one, so they keep their order.
+// readMultipart reads the parts of a multipart body as fields. Parts without a form
+// name all get the empty name, so they keep their order.
 func (s *scanner) readMultipart(body Body, boundary string) bool {
 	s.members = s.members[:0]
 	parts := multipart.NewReader(body.Reader(), boundary)
 	for {
 		part, err := parts.NextRawPart()
 		if err != nil {
-			// The proper end is a bare EOF; a missing one comes wrapped.
+			// A body that ends properly gives io.EOF itself. A body that is cut off gives an error that wraps it.
 			return err == io.EOF && len(s.members) > 0
 		}
 		start := len(s.out)

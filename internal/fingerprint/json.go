@@ -13,22 +13,22 @@ import (
 
 const (
 	endOfText     = 0xFF // never part of valid UTF-8
-	halfPair      = 0xFD // nor is this
+	halfPair      = 0xFD // marks half of a surrogate pair; never part of valid UTF-8 either
 	byteOrderMark = "\xEF\xBB\xBF"
 	maxNameSize   = 64 << 10
 	smallObject   = 32 // members
 )
 
-// selector is a tree of the dotted paths to ignore or pick. Arrays are looked through.
+// selector is a tree of the dotted paths to ignore or pick. A path that reaches an array applies to each of its elements.
 type selector struct {
 	children map[string]*selector
 	names    [][]byte // of the children
 	ignore   bool
-	pick     string // the whole path, where one to pick ends
+	pick     string // the whole path, if a path to pick ends here
 }
 
-// hasTwin reports whether some parsers would take name for that of a child.
-func (n *selector) hasTwin(name []byte) bool {
+// hasFoldedChild reports whether name equals a child's name apart from case, so that some parsers would take it for that child.
+func (n *selector) hasFoldedChild(name []byte) bool {
 	for _, child := range n.names {
 		if bytes.EqualFold(child, name) {
 			return true
@@ -50,7 +50,7 @@ func (n *selector) add(path string) *selector {
 	return n
 }
 
-// appendJSON adds the canonical form of a JSON text, or nothing.
+// appendJSON appends the canonical form of a JSON text. If the text does not parse, it appends nothing and reports false.
 func (s *scanner) appendJSON(body Body, selected *selector) bool {
 	start := len(s.out)
 	s.open(body)
@@ -65,7 +65,7 @@ func (s *scanner) appendJSON(body Body, selected *selector) bool {
 	return false
 }
 
-// at is the quick half of peek, small enough to be inlined.
+// at reports whether the very next byte is c. It is tried before peek, because it is small enough to be inlined.
 func (s *scanner) at(c byte) bool { return uint(s.pos) < uint(len(s.in)) && s.in[s.pos] == c }
 
 // peek returns the next byte that is not white space, or 0 at the end.
@@ -156,7 +156,7 @@ func (s *scanner) object(selected *selector, depth int) bool {
 		var child *selector
 		if selected != nil {
 			child = selected.children[string(name)]
-			if child == nil && s.skimming && selected.hasTwin(name) {
+			if child == nil && s.skimming && selected.hasFoldedChild(name) {
 				return false
 			}
 		}
@@ -169,8 +169,11 @@ func (s *scanner) object(selected *selector, depth int) bool {
 		}
 		if child != nil && child.ignore || s.skimming {
 			s.out = s.out[:at]
-		} else if s.members = append(s.members, member{key, uint32(at), uint32(len(s.out))}); s.large() && !s.withinLimits() {
-			return false
+		} else {
+			s.members = append(s.members, member{key, uint32(at), uint32(len(s.out))})
+			if s.large() && !s.withinLimits() {
+				return false
+			}
 		}
 		more = s.at(',') || !s.at('}') && s.peek() == ','
 		if more {

@@ -14,15 +14,15 @@ const (
 	highBits = 0x80 * eachByte
 )
 
-// special has the high bit set in the first byte that is a quote, a backslash or
-// a control character. Later bytes, and those beyond ASCII, may have it or not.
-// Flipping bit 1 puts the quote right above the control characters.
+// special tests eight bytes at once. Its result has the high bit set in the first byte that is a quote, a
+// backslash or a control character. Later bytes, and bytes beyond ASCII, may or may not have that bit set.
+// Flipping bit 1 moves the quote to just above the control characters, so that one subtraction finds both.
 func special(word uint64) uint64 {
 	return ((word ^ 2*eachByte) - 0x21*eachByte) | ((word ^ '\\'*eachByte) - eachByte)
 }
 
-// shortText reads the usual string: short, ASCII and without escapes. Otherwise
-// it reads nothing. It copies as it scans, a word at a time.
+// shortText reads the usual kind of string: short, ASCII and without escapes. For any other string
+// it reads nothing and reports false. It copies as it scans, eight bytes at a time.
 func (s *scanner) shortText() bool {
 	start := len(s.out)
 	if cap(s.out)-start < maxInline {
@@ -47,7 +47,7 @@ func (s *scanner) shortText() bool {
 	return false
 }
 
-// longText reads any string. A name is kept whole, since it has to be sorted.
+// longText reads any string. A long value is replaced by its hash, but a name is kept whole, since it has to be sorted.
 func (s *scanner) longText(isValue bool) bool {
 	v := span{start: len(s.out)}
 	s.out = append(s.out, '"')
@@ -94,8 +94,8 @@ func (s *scanner) longText(isValue bool) bool {
 	}
 }
 
-// plainRun returns the length of the leading text that stands for itself, or 0
-// if that has to be valid UTF-8 and is not.
+// plainRun returns the length of the leading text that has no quote, escape or control character.
+// It returns 0 if that text is not valid UTF-8, unless anyBytes is set.
 func plainRun(text []byte, anyBytes bool) int {
 	n, seen := 0, uint64(0)
 	for ; n+8 <= len(text); n += 8 {
@@ -126,8 +126,8 @@ func plainRun(text []byte, anyBytes bool) int {
 	return n
 }
 
-// unescape decodes the escape that text starts with. The size is 0 for a bad
-// one, and for half a surrogate pair, which parsers replace, keep or refuse.
+// unescape decodes the escape that text starts with. The size is 0 for a bad escape, and for
+// half a surrogate pair, because parsers disagree on whether to replace, keep or refuse that.
 func unescape(text []byte) (r rune, size int) {
 	if len(text) < 2 {
 		return 0, 0
@@ -158,7 +158,7 @@ func codeUnit(text []byte) rune {
 	return rune(unhex(text[2])<<12 | unhex(text[3])<<8 | unhex(text[4])<<4 | unhex(text[5]))
 }
 
-// unhex is negative for anything but a hexadecimal digit.
+// unhex returns the value of a hexadecimal digit, and a negative number for any other byte.
 func unhex(c byte) int { return int(hexValues[c]) }
 
 var hexValues = func() (values [256]int8) {
@@ -182,7 +182,7 @@ func (s *scanner) literal() bool {
 	default:
 		n = numberSize(text)
 	}
-	if end := len(s.out) + n; n < 8 && len(text) >= 8 && cap(s.out)-len(s.out) >= 8 { // one word, and no call
+	if end := len(s.out) + n; n < 8 && len(text) >= 8 && cap(s.out)-len(s.out) >= 8 { // copying eight bytes is quicker than a call of append
 		binary.LittleEndian.PutUint64(s.out[len(s.out):cap(s.out)], binary.LittleEndian.Uint64(text))
 		s.out = s.out[:end]
 	} else {

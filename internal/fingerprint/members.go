@@ -9,7 +9,7 @@ import (
 )
 
 // sortKey is a quick hash that is equal for names that differ only in case.
-// Members are ordered by it, since names often share a long start.
+// Members are sorted by this hash and not by name, since names often share a long prefix, which is slow to compare.
 func sortKey(name []byte) (key uint64) {
 	const lowerCase, mix = 0x20 * eachByte, 0x9E3779B97F4A7C15
 	for ; len(name) >= 8; name = name[8:] {
@@ -50,8 +50,8 @@ func lower(c byte) byte {
 	return c
 }
 
-// closeObject sorts the members. It fails on names that are equal, or equal but
-// for case: parsers disagree on which of them wins, so their order has meaning.
+// closeObject sorts an object's members. It fails if two names are equal, or differ only in
+// case: parsers disagree on which of the two wins, so their order has meaning.
 func (s *scanner) closeObject(start int, members []member) bool {
 	moved := sortByKey(members)
 	for i := 1; i < len(members); i++ {
@@ -86,7 +86,8 @@ func (s *scanner) breakTies(members []member) bool {
 	return true
 }
 
-// reorderShort moves a short member as 32 bytes, past its end, which is quicker than being exact.
+// reorderShort rewrites a short object with its members in sorted order. It copies a short
+// member as 32 bytes, even past the member's end, which is quicker than an exact copy.
 func (s *scanner) reorderShort(start int, members []member) {
 	type block = [32]byte
 	if cap(s.out)-len(s.out) < len(block{}) {
@@ -106,7 +107,7 @@ func (s *scanner) reorderShort(start int, members []member) {
 	}
 }
 
-// reorderLong feeds the members to the hash that will stand for the object.
+// reorderLong feeds the members of a long object, in sorted order, to the hash that will replace the object.
 func (s *scanner) reorderLong(v *span, members []member) {
 	v.hash, s.sorted = s.takeHash(), append(s.sorted[:0], '{')
 	for _, m := range members {
@@ -160,8 +161,8 @@ func sortMany(members []member, shift int) {
 	}
 }
 
-// namesFoldTogether is closeObject's check for names beyond ASCII. It stays out
-// of the order, which must not change with the Unicode tables.
+// namesFoldTogether reports whether two names differ only in case, by the rules of Unicode. closeObject checks only
+// ASCII. The sort order does not use these rules, because it must not change with the Unicode tables.
 func (s *scanner) namesFoldTogether(members []member) bool {
 	if len(members) <= smallObject {
 		for i, m := range members {

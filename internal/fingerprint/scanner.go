@@ -10,13 +10,13 @@ import (
 )
 
 const (
-	// A value whose canonical form is longer than maxInline stands as its hash.
+	// A value whose canonical form is longer than maxInline is replaced by its hash.
 	// That keeps the work linear however deep the nesting, and the memory small
 	// however long the value. Both constants are part of the stored format.
 	maxInline    = 512
 	hashedMarker = 0xFE
 
-	// The limits on what may be held for sorting.
+	// These limit what is kept in memory for sorting.
 	maxOpenBytes   = 3 << 20
 	maxOpenMembers = 1 << 17
 	maxDepth       = 1000
@@ -36,7 +36,7 @@ type scanner struct {
 	out     []byte
 	members []member // of every object or form that is still open
 	picked  []picked
-	// skimming is for picking values alone. It lets pass what only a canonical form must refuse.
+	// skimming is set when only values are picked, and no fingerprint is made. The scanner then accepts text that has no safe canonical form.
 	skimming bool
 
 	window   []byte
@@ -47,7 +47,7 @@ type scanner struct {
 
 // member is the span of out that holds one name and its value.
 type member struct {
-	key        uint64 // JSON: the start of the name, for sorting. Forms: the lengths of the family and of the name.
+	key        uint64 // JSON: the sortKey of the name. Forms: the lengths of the family and of the name.
 	start, end uint32
 }
 
@@ -78,7 +78,7 @@ func (s *scanner) buffer() []byte {
 	return s.window
 }
 
-// fill reads on, keeping what is unread. It reports whether anything came.
+// fill reads more of the file into the window, and keeps the unread bytes. It reports whether it got any more.
 func (s *scanner) fill() bool {
 	if s.source == nil {
 		return false
@@ -104,8 +104,8 @@ func (s *scanner) atEnd() bool { return len(s.ahead(1)) == 0 && !s.broken }
 
 func (s *scanner) large() bool { return len(s.out) > 64<<10 || len(s.members) > 4<<10 }
 
-// withinLimits also makes room for them in one step: growing towards them would
-// leave several times as much garbage.
+// withinLimits reports whether the open members fit the limits. Once the buffers are large, it grows them to
+// the limits in one step, because growing them bit by bit would leave several times as much garbage.
 func (s *scanner) withinLimits() bool {
 	if len(s.members) >= maxOpenMembers || len(s.out) > maxOpenBytes {
 		return false
@@ -119,7 +119,7 @@ func (s *scanner) withinLimits() bool {
 	return true
 }
 
-// span is a value being written to out, whose earlier part may have gone into a hash.
+// span is a value that is being written to out. The earlier part of a long value has been moved into hash.
 type span struct {
 	start int
 	hash  hash.Hash

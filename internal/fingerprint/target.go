@@ -6,7 +6,7 @@ import (
 	"strings"
 )
 
-// normalHost drops the port: instances of one service on one machine differ in nothing else.
+// normalHost returns the host in lower case and without its port, because instances of one service on one machine differ only in the port.
 func normalHost(host string) string {
 	if colon := strings.LastIndexByte(host, ':'); colon >= 0 && !strings.HasSuffix(host, "]") {
 		host = host[:colon]

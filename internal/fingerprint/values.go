@@ -6,10 +6,9 @@ import (
 	"slices"
 )
 
-// Values are read by the parsers that fingerprints use, so the two cannot
-// disagree about a request. A body that does not parse has no values, nor has one
-// that spells the wanted name in two ways. A value longer than about 500 bytes is
-// given as its hash.
+// Values are read by the parsers that fingerprints use, so the two cannot disagree about
+// a request. A body has no values if it does not parse, or if it spells the wanted name
+// in two ways. A value longer than about 500 bytes is returned as its hash.
 
 // maxPicked bounds the values taken from a long array.
 const maxPicked = 64
@@ -29,7 +28,7 @@ func valuesOf(all []picked, name string) []string {
 	return nil
 }
 
-// Found holds the values that a fingerprint met on its way.
+// Found holds the values that were picked from a body while its fingerprint was computed.
 type Found struct {
 	kind   byte
 	picked []picked
@@ -51,7 +50,7 @@ type JSONPath struct {
 	path string
 }
 
-// NewJSONPath compiles a dotted path, such as "order.id". Arrays are looked through.
+// NewJSONPath compiles a dotted path, such as "order.id". A path that reaches an array applies to each of its elements.
 func NewJSONPath(path string) JSONPath {
 	root := &selector{}
 	root.add(path).pick = path
@@ -81,7 +80,7 @@ func (s *scanner) pickJSON(path string, value []byte) {
 	}
 }
 
-// pick keeps a value that stands behind a one-byte marker.
+// pick keeps a value that is given in canonical form, which starts with a one-byte marker.
 func (s *scanner) pick(name string, value []byte) {
 	if value[0] == hashedMarker {
 		s.keep(name, "sha256:"+hex.EncodeToString(value[1:]))

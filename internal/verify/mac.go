@@ -10,10 +10,10 @@ import (
 // MAC computes HMAC-SHA256 without setting the key up again for each message. It is safe for concurrent use.
 type MAC struct{ states sync.Pool }
 
-// Message takes one message, and must not be used after Finish.
+// Message computes the MAC of one message. It must not be used after Finish.
 type Message struct {
 	hash.Hash
-	// Scratch is room for putting the message together.
+	// Scratch is a buffer in which the caller can put the message together.
 	Scratch []byte
 	key     *MAC
 }
@@ -33,7 +33,7 @@ func (k *MAC) Start() *Message {
 	return s
 }
 
-// Finish ends the message.
+// Finish returns the MAC of the message.
 func (s *Message) Finish() [sha256.Size]byte {
 	defer s.key.states.Put(s)
 	s.Scratch = s.Sum(s.Scratch[:0])

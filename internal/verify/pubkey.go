@@ -18,7 +18,7 @@ const (
 	minRSABits    = 2048
 )
 
-// IsPublicKey tells a key from the name of a file.
+// IsPublicKey reports whether text looks like a key, and not like the name of a file.
 func IsPublicKey(text string) bool {
 	return strings.Contains(text, pemStart) || strings.HasPrefix(text, ed25519Prefix) || strings.HasPrefix(text, "MII")
 }

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/types/known/anypb"
 )
 
-// Each level may copy all that is below it, so these bound the work for one message.
+// These limit the work for one message, since each level of nesting may copy everything below it.
 const (
 	maxDepth = 100
 	// anyDepth is how many levels an Any counts for, since its content is decoded too.
@@ -50,13 +50,15 @@ func (s *Summer) appendMessage(dst, src []byte, of *shape, depth int) []byte {
 	return dst
 }
 
-// nextField reads the field at an offset. The value excludes a length, and end is negative if it is malformed.
+// nextField reads the field at an offset. Its value is src[valueAt:end], without any length prefix. end is negative if the field is malformed.
 func nextField(src []byte, at int) (number protowire.Number, kind protowire.Type, valueAt, end int) {
 	if at+1 < len(src) && src[at]|src[at+1] < 0x80 { // a tag and a number or length of one byte each
 		number, kind = protowire.Number(src[at]>>3), protowire.Type(src[at]&7)
 		if kind == protowire.VarintType {
 			return number, kind, at + 1, at + 2
-		} else if end = at + 2 + int(src[at+1]); kind == protowire.BytesType && end <= len(src) {
+		}
+		end = at + 2 + int(src[at+1])
+		if kind == protowire.BytesType && end <= len(src) {
 			return number, kind, at + 2, end
 		}
 	}
@@ -77,7 +79,8 @@ func nextField(src []byte, at int) (number protowire.Number, kind protowire.Type
 	return number, kind, valueAt, end
 }
 
-// appendValue follows the field's tag and length. A value of another kind than the field's is an unknown field.
+// appendValue appends the canonical form of a value to dst, which ends in the field's tag and length.
+// A value whose wire type does not match the field is an unknown field, and is copied as it is.
 func (s *Summer) appendValue(dst, value []byte, number protowire.Number, kind protowire.Type, f field, depth int) []byte {
 	start := len(dst)
 	switch {
@@ -99,7 +102,7 @@ func (s *Summer) appendValue(dst, value []byte, number protowire.Number, kind pr
 	return dst
 }
 
-// unifyNaNs leaves -0 apart from 0, as a handler can tell them apart by arithmetic.
+// unifyNaNs replaces every NaN with the same bits. It leaves -0 different from 0, since a handler can tell those apart.
 func unifyNaNs(floats []byte, size uint8) {
 	for order := binary.LittleEndian; len(floats) >= int(size); floats = floats[size:] {
 		if size == 4 && math.IsNaN(float64(math.Float32frombits(order.Uint32(floats)))) {
@@ -120,7 +123,7 @@ func (s *Summer) repack(src []byte, depth int) []byte {
 	if err != nil {
 		return src
 	}
-	// The content is as its sender wrote it, which may be with repeats and needless zeros.
+	// The content is decoded and encoded again, because its sender may have written repeated fields or needless zeros.
 	content := contentType.New().Interface()
 	if decoding.Unmarshal(packed.GetValue(), content) != nil {
 		return src

@@ -2,8 +2,8 @@
 //
 // A message's encoding differs between builds, and reflection is slow. So the message is encoded,
 // and the fields of that encoding are walked into a canonical one: in order of number, with map
-// entries in order of their bytes, one NaN, and the same done inside each Any of a known type. What
-// is unknown or too deep stays as bytes, which can only refuse more.
+// entries in order of their bytes, one NaN, and the same done inside each Any of a known type. Whatever is unknown or
+// nested too deep is hashed as bytes. That can get a retry refused, but never makes two different messages equal.
 //
 // Fingerprints are stored. A change to the canonical form turns retries of
 // stored calls into key-reused refusals, so a golden test pins it.

@@ -17,7 +17,7 @@ type shape struct {
 	extendable bool
 }
 
-// field is zero for one whose encoding is canonical already.
+// field is what the walk needs to know of a field. It is zero for a field whose encoding is canonical already.
 type field struct {
 	message   *shape
 	isMap     bool

@@ -20,7 +20,7 @@ type span struct {
 	start, end int
 }
 
-// sort puts the fields of a well-formed message in order, in place. The items of a list keep theirs.
+// sort puts the fields of a well-formed message in order, in place. The items of a list keep their order.
 func (s *sorter) sort(message []byte, of *shape) {
 	s.copied, s.spans = append(s.copied[:0], message...), s.spans[:0]
 	for at := 0; at < len(message); {

@@ -40,7 +40,7 @@ func Walk(document io.Reader, visit func(path []string, attributes []xml.Attr, t
 			return nil, errors.New("only the start of a document can name its encoding")
 		}
 		declared = true
-		if strings.HasPrefix(strings.ToLower(label), "utf-16") { // a declaration that could be read is past that
+		if strings.HasPrefix(strings.ToLower(label), "utf-16") { // the declaration could be read, so the text has been converted already
 			return input, nil
 		}
 		encoding, err := htmlindex.Get(label)
@@ -93,7 +93,7 @@ type Path struct {
 	attribute string
 }
 
-// Parse reports whether text is a path.
+// Parse compiles a path, and reports whether text is a valid one.
 func Parse(text string) (p Path, ok bool) {
 	p.elements = strings.Split(text, ".")
 	last := len(p.elements) - 1

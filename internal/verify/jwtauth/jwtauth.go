@@ -24,7 +24,7 @@ const (
 	minSecretSize = 32
 	// leeway is for clocks that differ.
 	leeway = 30 * time.Second
-	// rememberTime is how long a token passes without another look at the keys.
+	// rememberTime is how long a verified token is accepted without checking its signature again.
 	rememberTime = time.Minute
 )
 
@@ -47,11 +47,11 @@ type Rejection string
 
 func (r Rejection) Error() string { return string(r) }
 
-// Verifier is safe for concurrent use.
+// Verifier checks tokens. It is safe for concurrent use.
 type Verifier struct {
 	options Options
 	keys    []jose.JSONWebKey
-	// recent spares a caller's next requests the signature check.
+	// recent caches verified tokens, so that a caller's next requests skip the signature check.
 	recent [1 << 12]atomic.Pointer[Claims]
 }
 
@@ -62,7 +62,7 @@ type Claims struct {
 	until   time.Time
 }
 
-// New checks the keys. Its errors never show one.
+// New checks the keys and returns a Verifier. Its errors never show a key.
 func New(options Options) (*Verifier, error) {
 	v := &Verifier{options: options}
 	for _, text := range options.PublicKeys {
@@ -81,7 +81,7 @@ func New(options Options) (*Verifier, error) {
 	return v, nil
 }
 
-// Verify returns a Rejection, or another error if the key set cannot be had.
+// Verify returns the claims of a valid token. The error is a Rejection, or another error if the key set cannot be fetched.
 func (v *Verifier) Verify(token string) (*Claims, error) {
 	if len(token) > maxTokenSize {
 		return nil, Rejection(fmt.Sprintf("it has more than %d bytes", maxTokenSize))
@@ -133,7 +133,7 @@ func (v *Verifier) open(signed *jose.JSONWebSignature) ([]byte, error) {
 		if payload, ok := openWith(keys, signed); ok {
 			return payload, nil
 		}
-		// Only a key that is not known yet is worth asking for.
+		// Fetching the key set again can help only if the token names a key that is not known yet.
 		if id := signed.Signatures[0].Header.KeyID; id != "" && slices.ContainsFunc(keys, func(key jose.JSONWebKey) bool { return key.KeyID == id }) {
 			break
 		}

@@ -28,7 +28,7 @@ type KeySet struct {
 	keys cached.Value[[]jose.JSONWebKey]
 }
 
-// CheckURL does not repeat the URL in its error, since it may hold a password.
+// CheckURL returns an error for an address that is not an HTTP URL. The error does not repeat the address, which may hold a password.
 func CheckURL(address string) error {
 	if u, err := url.Parse(address); err != nil || u.Scheme != "https" && u.Scheme != "http" || u.Hostname() == "" {
 		return errors.New("the JWKS URL is not an https:// or http:// URL")
@@ -36,7 +36,7 @@ func CheckURL(address string) error {
 	return nil
 }
 
-// NewKeySet takes an address that has passed CheckURL.
+// NewKeySet returns the key set at an address that has passed CheckURL.
 func NewKeySet(address string, log *slog.Logger) *KeySet {
 	s := &KeySet{}
 	s.keys.Refresh, s.keys.MaxAge = 10*time.Minute, 24*time.Hour
@@ -76,7 +76,7 @@ func fetch(address string) (keys []jose.JSONWebKey, _ error) {
 		return nil, fmt.Errorf("it is not JSON of at most %d bytes: %w", maxSetSize, err)
 	}
 	for _, text := range set.Keys {
-		// A key of an unknown type must not spoil the others. A secret that is published is none.
+		// A key of an unknown type is skipped, so that the others still work. A secret key is skipped too, since anyone can read it here.
 		var key jose.JSONWebKey
 		if key.UnmarshalJSON(text) == nil && key.IsPublic() && key.Use != "enc" {
 			keys = append(keys, key)

@@ -31,7 +31,7 @@ type field struct{ name, value string }
 
 type fieldReader func(body []byte) ([]field, error)
 
-// readFields parses once, whatever the Content-Type: Alipay's is not always a valid one.
+// readFields returns the body's fields, which it parses only once. It ignores the Content-Type, since Alipay's is not always valid.
 func (d *Delivery) readFields(read fieldReader) ([]field, error) {
 	if d.fields == nil && d.fieldsFault == nil {
 		d.fields, d.fieldsFault = d.sortedFields(read)
@@ -76,7 +76,7 @@ func xmlFields(body []byte) (fields []field, _ error) {
 	return fields, nil
 }
 
-// formFields leaves the values in the sender's character set, which is what it signed.
+// formFields parses a form. It leaves the values in the sender's character set, because those are the bytes that were signed.
 func formFields(body []byte) (fields []field, _ error) {
 	text := strings.TrimSpace(string(body))
 	if strings.Count(text, "&") > maxFields {
@@ -113,8 +113,8 @@ func (s *Sender) Field(d *Delivery, name string) []string {
 	return fieldValues(s.fields, name)(d)
 }
 
-// signedText joins the fields to keep. Nothing is escaped in it, so a captured notice could be cut
-// into other fields under the same signature. That must not give it another id.
+// signedText returns the text that the sender signs, from the fields to keep. Nothing is escaped in that text, so an attacker could
+// split a captured notice into other fields under the same signature. signedText refuses a notice that could get another id that way.
 func (d *Delivery) signedText(usualID string, keep func(field) bool) ([]byte, error) {
 	fields, size := d.fields, 0
 	for _, f := range fields {
@@ -134,7 +134,7 @@ func (d *Delivery) signedText(usualID string, keep func(field) bool) ([]byte, er
 	return text[min(1, len(text)):], nil
 }
 
-// verifyWeChatV2 tells the method by the signature's length, since a notice does not always name it.
+// verifyWeChatV2 checks an MD5 or an HMAC-SHA256 signature. It tells the two apart by length, since a notice does not always name the method.
 func verifyWeChatV2(v *Verifier, d *Delivery) error {
 	fields, err := d.readFields(xmlFields)
 	if err != nil {
@@ -164,7 +164,7 @@ func verifyWeChatV2(v *Verifier, d *Delivery) error {
 	return mismatch
 }
 
-// verifyAlipay takes each of the texts that Alipay's libraries do: they differ over empty fields and sign_type.
+// verifyAlipay accepts a signature over any of the texts that Alipay's libraries accept. They differ in whether empty fields and sign_type are included.
 func verifyAlipay(v *Verifier, d *Delivery) error {
 	fields, err := d.readFields(formFields)
 	if err != nil {

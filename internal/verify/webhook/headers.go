@@ -12,10 +12,10 @@ import (
 
 // These senders sign the body as it is, and put the signature in a header.
 
-// maxSignatures is above the keys of any rotation, and bounds the work that a stranger can cause.
+// maxSignatures limits the work that a stranger can cause. It is more than the number of keys in use during any rotation.
 const maxSignatures = 8
 
-// appendHex and appendBase64 skip what is not a digest.
+// appendHex appends the digest that text encodes, and skips any other text. So does appendBase64.
 func appendHex(given []digest, text string) []digest {
 	var sum digest
 	if len(text) != hex.EncodedLen(len(sum)) || len(given) == maxSignatures {
@@ -27,13 +27,13 @@ func appendHex(given []digest, text string) []digest {
 }
 
 func appendBase64(given []digest, text string) []digest {
-	var room [sha256.Size + 1]byte
+	var decoded [sha256.Size + 1]byte
 	if len(text) != base64.StdEncoding.EncodedLen(sha256.Size) || len(given) == maxSignatures {
 		return given
-	} else if n, err := base64.StdEncoding.Decode(room[:], []byte(text)); err != nil || n != sha256.Size {
+	} else if n, err := base64.StdEncoding.Decode(decoded[:], []byte(text)); err != nil || n != sha256.Size {
 		return given
 	}
-	return append(given, digest(room[:]))
+	return append(given, digest(decoded[:]))
 }
 
 func verifyStripe(v *Verifier, d *Delivery) error {
@@ -82,7 +82,7 @@ func verifySlack(v *Verifier, d *Delivery) error {
 	return v.checkHMAC(d, given, "v0:", timestamp, ":")
 }
 
-// standardHeaders picks one set of names, so that the id which is signed is the one that is used.
+// standardHeaders returns the names of either the Webhook- or the Svix- headers. They are never mixed, so the id that is signed is the id that is used.
 func standardHeaders(d *Delivery) (id, timestamp, signature string) {
 	if len(d.Request.Header("Webhook-Id")) == 0 && len(d.Request.Header("Svix-Id")) > 0 {
 		return "Svix-Id", "Svix-Timestamp", "Svix-Signature"
@@ -138,7 +138,7 @@ func verifyStandard(v *Verifier, d *Delivery) error {
 	return mismatch
 }
 
-// verifyWeChatV3 tries each key, which spares configuring their serial numbers.
+// verifyWeChatV3 tries each key, so that users need not configure the keys' serial numbers.
 func verifyWeChatV3(v *Verifier, d *Delivery) error {
 	timestamp := d.header("Wechatpay-Timestamp")
 	signature, err := base64.StdEncoding.DecodeString(d.header("Wechatpay-Signature"))

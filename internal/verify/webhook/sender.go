@@ -18,22 +18,22 @@ type Sender struct {
 	// IDPlace says where ID looks, for messages.
 	IDPlace string
 	ID      func(*Delivery) []string
-	// FieldKind is the kind of source that Field reads, for a sender that signs fields.
+	// FieldKind is the kind of source, "xml" or "form", that Field reads. It is set only for a sender that signs fields.
 	FieldKind string
 	// Timed says that the signature covers a timestamp.
 	Timed bool
 	// Handshake, if set, reports whether a delivery is of a kind that has no id.
 	Handshake func(*Delivery) bool
-	// MaxWait leaves a duplicate time to be answered before the sender gives up.
+	// MaxWait is how long a duplicate may wait, so that it is answered before the sender gives up.
 	MaxWait time.Duration
-	// Retention outlasts the sender's retries, those by hand included.
+	// Retention is longer than the sender's retries go on, including those that a person triggers.
 	Retention time.Duration
 	// Acknowledges reports whether the sender takes a response for success. It calls body only if that matters.
 	Acknowledges func(status int, body func() []byte) bool
 
 	fields fieldReader
 	verify func(*Verifier, *Delivery) error
-	// What it can be verified with.
+	// These say which kinds of key the sender can be verified with.
 	secret       func(text string) ([]byte, error)
 	rsa, ed25519 bool
 }
@@ -75,7 +75,7 @@ func Names() (names []string) {
 	return names
 }
 
-// Find returns Custom for the empty name, and nil for an unknown one.
+// Find returns the sender with this name. It returns Custom for the empty name, and nil for an unknown one.
 func Find(name string) *Sender {
 	for _, sender := range append([]*Sender{Custom}, senders...) {
 		if sender.Name == name {

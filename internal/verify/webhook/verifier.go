@@ -26,7 +26,7 @@ type Delivery struct {
 		Header(name string) []string
 	}
 	Body fingerprint.Body
-	// Whole gives the body in memory behind a prefix, for the checks that cannot stream.
+	// Whole returns a prefix followed by the body, in memory, for the checks that cannot stream.
 	Whole interface {
 		WithPrefix(prefix string) ([]byte, error)
 	}
@@ -53,7 +53,7 @@ func (d *Delivery) writeBody(to hash.Hash) error {
 	return err
 }
 
-// Rejection says why a delivery is not taken for the sender's, in words fit for a caller.
+// Rejection says why a delivery is not accepted as the sender's, in words fit for a caller.
 type Rejection string
 
 func (r Rejection) Error() string { return string(r) }
@@ -78,7 +78,7 @@ type secret struct {
 	*verify.MAC
 }
 
-// NewVerifier checks that the keys are of the kinds that the sender uses. Its errors never show one.
+// NewVerifier checks that the keys are of the kinds that the sender uses. Its errors never show a key.
 func NewVerifier(sender *Sender, secrets, publicKeys []string, tolerance time.Duration) (*Verifier, error) {
 	v := &Verifier{sender: sender, tolerance: tolerance}
 	if len(secrets) > 0 && sender.secret == nil {
@@ -129,7 +129,7 @@ func (v *Verifier) checkTime(timestamp, place string) error {
 
 type digest = [sha256.Size]byte
 
-// checkHMAC looks among the given signatures for that of the prefixes and the body.
+// checkHMAC returns nil if one of the given signatures is the HMAC, under one of the secrets, of the prefixes followed by the body.
 func (v *Verifier) checkHMAC(d *Delivery, given []digest, prefixes ...string) error {
 	for _, secret := range v.secrets {
 		state := secret.Start()
