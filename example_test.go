@@ -129,9 +129,9 @@ func ExampleEngine_Execute() {
 	engine, stop := newEngine()
 	defer stop()
 	ctx, orderID, payload := context.Background(), "order-7", []byte("2 tea")
-	ship := func(context.Context, []byte) ([]byte, error) {
+	ship := func(ctx context.Context, _ []byte) ([]byte, error) {
 		fmt.Println("shipping")
-		return []byte("parcel 1"), nil
+		return []byte("parcel 1"), ctx.Err()
 	}
 
 	for range 2 {

@@ -113,7 +113,8 @@ func TestReleasedOperationKeepsItsStepsForItsOwnRequest(t *testing.T) {
 		if record := w.record(); record.State != idem.Absent {
 			w.Fatalf("the released record is %v", record.State)
 		}
-		for record := range w.b.Unfinished(w.Context()) {
+		for record, err := range w.b.Unfinished(w.Context()) {
+			testkit.Check(err)
 			w.Fatalf("%+v is still listed", testkit.Must(record.Info()))
 		}
 		stored := testkit.Must(w.store.Get(w.Context(), w.record().ID))

@@ -57,7 +57,8 @@ func TestServerErrorAfterAStepIsUnknownAndListsTheStep(t *testing.T) {
 	s.post().WantFresh(t, 500)
 	s.post().WantRefusal(t, 500, "outcome-unknown", false)
 	var listed []string
-	for record := range s.Unfinished(t.Context()) {
+	for record, err := range s.Unfinished(t.Context()) {
+		testkit.Check(err)
 		for _, step := range testkit.Must(s.Steps(t.Context(), record)) {
 			listed = append(listed, step.Name)
 		}
