@@ -1,3 +1,5 @@
+//go:build unix
+
 // Command bench measures idem beside what one would use instead. Each row goes
 // to standard output as a line of JSON, and the table to standard error.
 // docs/performance.md gives the method.

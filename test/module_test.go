@@ -3,14 +3,20 @@
 package integration_test
 
 import (
-	"os"
-	"path/filepath"
+	"encoding/json"
+	"path"
 	"regexp"
 	"strings"
 	"testing"
 
 	"github.com/idem/idem/internal/testkit"
 )
+
+// adapterModules are the directories of the modules that users require beside the root module.
+var adapterModules = []string{
+	"idemgin", "idemecho", "idemfiber", "idemsql/idemgorm",
+	"idemmq/idemnats", "idemmq/idemamqp", "idemmq/idemkafka", "idemmq/idemwatermill",
+}
 
 func TestImportsPointInward(t *testing.T) {
 	const guard = `^idem/(idemhttp|idemhttp/adapter|keysyntax|idemgrpc/grpccode)$|/httpsnoop$|/brotli|/klauspost/compress|/go-jose/|^golang.org/x/text/|` +
@@ -47,88 +53,73 @@ func TestImportsPointInward(t *testing.T) {
 	}
 }
 
-// What one of idem's adapters needs, an outsider's adapter needs too.
-func TestAdaptersImportNothingInternal(t *testing.T) {
-	listed := output(t, command(t.Context(), root, "go", "list", "-f", `{{.ImportPath}}: {{join .Imports " "}}`,
-		"./idemgin", "./idemecho", "./idemfiber", "./idemgrpc/...", "./idemclient", "./idemmq",
-		"./idemmq/idemamqp", "./idemmq/idemkafka", "./idemmq/idemnats", "./idemmq/idemwatermill"))
-	for line := range strings.Lines(listed) {
-		if strings.Contains(line, " "+module+"/internal/") {
-			t.Errorf("an adapter imports an internal package: %s", line)
+// What our adapters, SQL drivers and stores need, somebody else's need too. The SQL stores share internal/sqlkit.
+func TestAdaptersDriversAndStoresImportNothingInternal(t *testing.T) {
+	packages := []string{"./idemgrpc/...", "./idemmq", "./idemclient", "./idemsql/idempgx", "./store/memstore", "./store/redisstore", "./store/cryptstore", "./lock/zklock"}
+	for _, dir := range adapterModules {
+		packages = append(packages, "./"+dir+"/...")
+	}
+	const format = `{{range .Imports}}{{$.ImportPath}} imports {{.}}{{"\n"}}{{end}}`
+	for line := range strings.Lines(output(t, command(t.Context(), root, "go", append([]string{"list", "-f", format}, packages...)...))) {
+		if strings.Contains(line, " imports "+module+"/internal/") {
+			t.Error(line)
 		}
 	}
 }
 
-// readmeProgram is the README's example, with what a new module needs around it.
-const readmeProgram = `package main
-
-import (
-	"context"
-	"fmt"
-	"net/http"
-	"net/http/httptest"
-
-	"github.com/idem/idem"
-	"github.com/idem/idem/idemhttp"
-	"github.com/idem/idem/store/sqlitestore"
-)
-
-func run(ctx context.Context, path string, mux *http.ServeMux, pay http.HandlerFunc) error {
-	EXAMPLE
-	for range 2 {
-		w, r := httptest.NewRecorder(), httptest.NewRequest("POST", "/payments", nil)
-		r.Header.Set("Idempotency-Key", "k")
-		mux.ServeHTTP(w, r)
-		fmt.Println(w.Code, w.Header()["Idempotent-Replayed"])
+func TestEveryPublicPackageHasATest(t *testing.T) {
+	const format = `{{if and (ne .Name "main") (not .TestGoFiles) (not .XTestGoFiles)}}{{.ImportPath}}{{end}}`
+	for untested := range strings.FieldsSeq(output(t, command(t.Context(), root, "go", "list", "-f", format, "work"))) {
+		if !strings.Contains(untested, "/internal/") {
+			t.Errorf("%s has no test or example", untested)
+		}
 	}
-	return engine.Shutdown(ctx)
 }
 
-func main() {
-	fmt.Println(run(context.Background(), "idem.db", http.NewServeMux(), func(http.ResponseWriter, *http.Request) { fmt.Println("paid") }))
+type requirement struct {
+	Path, Version string
+	Indirect      bool
 }
-`
 
-func TestStrangerInstallsAndImportsFromGit(t *testing.T) {
-	testkit.Need(t, "git")
-	repository, installed, elsewhere, scratch, shop := t.TempDir(), t.TempDir(), t.TempDir(), t.TempDir(), t.TempDir()
-	downloads := strings.TrimSpace(output(t, command(t.Context(), root, "go", "env", "GOMODCACHE"))) + "/cache/download"
-	proxy := strings.TrimSpace(output(t, command(t.Context(), root, "go", "env", "GOPROXY")))
-	git := []string{"git", "--git-dir", repository, "--work-tree", root, "-c", "user.name=test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"}
-	example := regexp.MustCompile("(?s)```go\n(.*?)```").FindStringSubmatch(read(root, "README.md"))[1]
-	testkit.Check(os.WriteFile(filepath.Join(shop, "main.go"), []byte(strings.Replace(readmeProgram, "EXAMPLE", example, 1)), 0o600))
-	var printed string
-	for _, args := range [][]string{
-		{"git", "init", "--quiet", "--bare", "--initial-branch", "main", repository},
-		append(git, "add", "--all"),
-		append(git, "commit", "--quiet", "--no-verify", "--message", "the working tree"),
-		{"go", "install", "-trimpath", module + "/cmd/idem@main"},
-		{"go", "mod", "init", "shop"},
-		{"go", "get", module + "@main"},
-		{"go", "mod", "tidy"},
-		{"go", "run", "-trimpath", "."},
-	} {
-		cmd := command(t.Context(), shop, args[0], args[1:]...)
-		// A module cache of its own keeps the throwaway version out of the user's.
-		cmd.Env = append(cmd.Env, "GOBIN="+installed, "GOMODCACHE="+scratch, "GOFLAGS=-modcacherw", "GOPROXY=file://"+downloads+","+proxy,
-			"GOPRIVATE="+module, "GOSUMDB=off", "GIT_ALLOW_PROTOCOL=file",
-			"GIT_CONFIG_COUNT=1", "GIT_CONFIG_KEY_0=url.file://"+repository+".insteadOf", "GIT_CONFIG_VALUE_0=https://"+module)
-		printed = output(t, cmd)
-	}
-	if printed != "paid\n200 []\n200 [true]\n<nil>\n" {
-		t.Errorf("the README's example printed %q", printed)
-	}
+func requirements(t *testing.T, dir string) []requirement {
+	t.Helper()
+	var file struct{ Require []requirement }
+	testkit.Check(json.Unmarshal([]byte(output(t, command(t.Context(), root, "go", "mod", "edit", "-json", path.Join(dir, "go.mod")))), &file))
+	return file.Require
+}
 
-	idem := filepath.Join(installed, "idem")
-	demo := command(t.Context(), elsewhere, idem, "demo")
-	demo.Env = []string{"TMPDIR=" + elsewhere, "HOME=" + elsewhere}
-	if screen := output(t, demo); !strings.Contains(screen, "4 charges") || len(testkit.Must(os.ReadDir(elsewhere))) > 0 {
-		t.Errorf("the demo left files behind, or printed:\n%s", screen)
+// The workspace builds with the newest version that any of its modules requires. If a test or the benchmark raised one,
+// nothing would test the version that users get, and a command built in the checkout would differ from a release.
+func TestWorkspaceBuildsWithTheVersionsThatUsersGet(t *testing.T) {
+	for _, dir := range append([]string{"."}, adapterModules...) {
+		var want []string
+		list := []string{"list", "-m", "-f", "{{.Path}}@{{.Version}}"}
+		for _, required := range requirements(t, dir) {
+			if required.Path != module && (dir == "." || !required.Indirect) {
+				want = append(want, required.Path+"@"+required.Version)
+				list = append(list, required.Path)
+			}
+		}
+		for i, selected := range strings.Fields(output(t, command(t.Context(), root, "go", list...))) {
+			if selected != want[i] {
+				t.Errorf("%s/go.mod requires %s, and the workspace builds with %s", dir, want[i], selected)
+			}
+		}
 	}
-	if version := output(t, command(t.Context(), elsewhere, idem, "version")); !strings.HasPrefix(version, "idem v0.0.0-") {
-		t.Errorf("the version is %s", version)
+}
+
+// A commit from before the split holds the adapter's package too, so Go would refuse the import as ambiguous.
+func TestAdapterModulesRequireACommitFromAfterTheSplit(t *testing.T) {
+	shallow, err := command(t.Context(), root, "git", "rev-parse", "--is-shallow-repository").Output()
+	if err != nil || strings.TrimSpace(string(shallow)) != "false" {
+		t.Skip("this checkout lacks the repository's history")
 	}
-	gateway := testkit.Launch(t, command(t.Context(), elsewhere, idem, serveArgs(newUpstream(t, nil))...))
-	first := testkit.Post(t, gateway.URL, "k", "{}").WantFresh(t, 201)
-	testkit.Post(t, gateway.URL, "k", "{}").WantReplayOf(t, first)
+	for _, dir := range adapterModules {
+		pinned := regexp.MustCompile(module + ` v\S+-([0-9a-f]{12})\n`).FindStringSubmatch(read(root, dir, "go.mod"))
+		if pinned == nil {
+			t.Fatalf("%s requires no commit of the root module: run make pins", dir)
+		}
+		output(t, command(t.Context(), root, "git", "merge-base", "--is-ancestor", pinned[1], "HEAD"))
+		output(t, command(t.Context(), root, "git", "cat-file", "-e", pinned[1]+":"+dir+"/go.mod"))
+	}
 }

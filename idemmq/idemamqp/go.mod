@@ -3,7 +3,7 @@ module github.com/idem/idem/idemmq/idemamqp
 go 1.26.0
 
 require (
-	github.com/rabbitmq/amqp091-go v1.10.0
+	github.com/rabbitmq/amqp091-go v1.8.1
 	github.com/idem/idem v0.0.0-20270104194415-596fbf2d91e3
 	golang.org/x/sync v0.25.0
 )

@@ -3,7 +3,7 @@ module github.com/idem/idem/idemmq/idemnats
 go 1.26.0
 
 require (
-	github.com/nats-io/nats.go v1.50.0
+	github.com/nats-io/nats.go v1.46.0
 	github.com/idem/idem v0.0.0-20270104194415-596fbf2d91e3
 )
 
@@ -14,7 +14,7 @@ require (
 	github.com/jackc/pgservicefile v0.0.0-20240606120523-5a60cdf6a761 // indirect
 	github.com/jackc/pgx/v5 v5.13.0 // indirect
 	github.com/klauspost/compress v1.20.5 // indirect
-	github.com/nats-io/nkeys v0.4.15 // indirect
+	github.com/nats-io/nkeys v0.4.11 // indirect
 	github.com/nats-io/nuid v1.0.1 // indirect
 	github.com/ncruces/go-sqlite3 v0.38.0 // indirect
 	github.com/ncruces/go-sqlite3-wasm/v6 v6.7.35401 // indirect

@@ -33,7 +33,7 @@ func ExampleNew() {
 	router.AddMiddleware(once)
 
 	broker := gochannel.NewGoChannel(gochannel.Config{BlockPublishUntilSubscriberAck: true}, watermill.NopLogger{})
-	router.AddConsumerHandler("charge", "orders", broker, func(msg *message.Message) error {
+	router.AddNoPublisherHandler("charge", "orders", broker, func(msg *message.Message) error {
 		fmt.Println("charged", string(msg.Payload))
 		return nil
 	})

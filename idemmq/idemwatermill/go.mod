@@ -3,7 +3,7 @@ module github.com/idem/idem/idemmq/idemwatermill
 go 1.26.0
 
 require (
-	github.com/ThreeDotsLabs/watermill v1.5.1
+	github.com/ThreeDotsLabs/watermill v1.4.6
 	github.com/idem/idem v0.0.0-20270104194415-596fbf2d91e3
 )
 

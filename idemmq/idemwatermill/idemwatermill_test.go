@@ -33,7 +33,7 @@ func route(t *testing.T, addHandlers func(*message.Router, message.Subscriber)) 
 func TestHandlersBehindOneMiddlewareEachHandleAMessageOnce(t *testing.T) {
 	var billed, mailed atomic.Int32
 	publish := route(t, func(router *message.Router, broker message.Subscriber) {
-		router.AddConsumerHandler("billing", "orders", broker, func(msg *message.Message) error {
+		router.AddNoPublisherHandler("billing", "orders", broker, func(msg *message.Message) error {
 			switch billed.Add(1) {
 			case 1:
 				msg.Ack()
@@ -43,7 +43,7 @@ func TestHandlersBehindOneMiddlewareEachHandleAMessageOnce(t *testing.T) {
 			}
 			return nil
 		})
-		router.AddConsumerHandler("mail", "orders", broker, func(*message.Message) error { mailed.Add(1); return nil })
+		router.AddNoPublisherHandler("mail", "orders", broker, func(*message.Message) error { mailed.Add(1); return nil })
 	})
 	publish("orders")
 	publish("orders")
@@ -70,7 +70,8 @@ func TestMessagesThatWereNotPublishedComeWithTheRedelivery(t *testing.T) {
 	route(t, func(router *message.Router, broker message.Subscriber) {
 		router.AddHandler("billing", "orders", broker, "receipts", publisher, func(msg *message.Message) ([]*message.Message, error) {
 			runs.Add(1)
-			receipt := message.NewMessageWithContext(msg.Context(), watermill.NewUUID(), []byte("paid\xff"))
+			receipt := message.NewMessage(watermill.NewUUID(), []byte("paid\xff"))
+			receipt.SetContext(msg.Context())
 			receipt.Metadata.Set("order", "A-7\xff")
 			return []*message.Message{receipt, message.NewMessage("", nil)}, nil
 		})

@@ -81,7 +81,7 @@ func (s stream) Consume(ctx context.Context, engine *idem.Engine, with brokertes
 	router := testkit.Must(message.NewRouter(message.RouterConfig{}, watermill.NopLogger{}))
 	router.AddMiddleware(testkit.Must(idemwatermill.New(engine, brokertest.OptionsFor[*message.Message](with))))
 	from := &subscriber{consumer: s.consumer()}
-	router.AddConsumerHandler("charge", s.name, from, func(msg *message.Message) error { return handler(msg.Context(), string(msg.Payload)) })
+	router.AddNoPublisherHandler("charge", s.name, from, func(msg *message.Message) error { return handler(msg.Context(), string(msg.Payload)) })
 	return errors.Join(router.Run(ctx), from.Close())
 }
 
@@ -105,7 +105,8 @@ func (s *subscriber) Subscribe(ctx context.Context, _ string) (<-chan *message.M
 }
 
 func relay(ctx context.Context, delivered jetstream.Msg, out chan<- *message.Message) {
-	msg := message.NewMessageWithContext(ctx, delivered.Headers().Get("Id"), delivered.Data())
+	msg := message.NewMessage(delivered.Headers().Get("Id"), delivered.Data())
+	msg.SetContext(ctx)
 	for {
 		select {
 		case out <- msg:
