@@ -122,7 +122,7 @@ func (x *exchange) Close() {
 	if x.large != nil {
 		x.large.release()
 	}
-	x.recording.reset(&x.guard.memory)
+	x.resetRecording(&x.guard.memory)
 	*x = exchange{
 		request:   idem.Request{Credentials: x.request.Credentials[:0], Variant: x.request.Variant[:0]},
 		parts:     fingerprint.Request{Found: x.parts.Found},

@@ -181,7 +181,7 @@ func (x *exchange) discardAttempt(handler adapter.Handler) {
 	if x.lockRefusal == nil {
 		handler.Discard()
 	}
-	x.recording.reset(&x.guard.memory)
+	x.resetRecording(&x.guard.memory)
 	x.attempt = attempt{}
 }
 

@@ -32,7 +32,7 @@ type recording struct {
 	released bool  // the handler has set ReleaseHeader
 }
 
-func (r *recording) reset(memory *bodyBudget) {
+func (r *recording) resetRecording(memory *bodyBudget) {
 	r.spilled.discard()
 	r.encoded.reset(memory)
 	clear(r.outer)

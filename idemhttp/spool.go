@@ -114,9 +114,9 @@ func (s *spool) fill(body io.Reader, declared int64) error {
 			return errBodyRead(err)
 		case s.spill.size > 0:
 			s.endWait()
-			err = s.flush()
+			flushErr := s.flush()
 			s.memory.reset(&s.guard.memory)
-			return err
+			return flushErr
 		default:
 			return nil
 		}

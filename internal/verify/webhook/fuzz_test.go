@@ -34,7 +34,7 @@ type request struct {
 	body   string
 }
 
-func (r request) Header(name string) []string          { return r.header[name] }
+func (r request) Header(name string) []string              { return r.header[name] }
 func (r request) WithPrefix(prefix string) ([]byte, error) { return []byte(prefix + r.body), nil }
 
 // verify returns the id of a delivery that is accepted.
