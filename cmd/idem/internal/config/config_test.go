@@ -47,7 +47,7 @@ timeout: 1s
 wait: 1s
 scope_trusted: true
 `, map[string][]string{"timeout": {"3s"}, "scope": {"header:A, header:B", "header:C"}},
-		"IDEM_TIMEOUT=2s", "IDEM_LEASE=2s", "IDEM_REQUIRE_KEY=true", "IDEM_RETENTON=1h"))
+		"IDEM_TIMEOUT=2s", "IDEM_LEASE=2s", "IDEM_REQUIRE_KEY=true", "IDEM_PORT=tcp://10.0.0.1:8080"))
 	a, b := c.Routes[0].Guard, c.Routes[1].Guard
 	if b.Policy != (idem.Policy{Timeout: 3 * time.Second, Lease: 2 * time.Second, Wait: time.Second}) || !b.Required || !b.ScopeTrusted || len(b.ScopeFrom) != 3 {
 		t.Errorf("the inherited settings are %+v", b)
@@ -55,7 +55,7 @@ scope_trusted: true
 	if a.Policy.Timeout != 2*time.Minute || a.ScopeTrusted || len(a.ScopeFrom) != 0 || c.ShutdownTimeout != 130*time.Second {
 		t.Errorf("the route's own settings are %+v", a)
 	}
-	if len(c.Warnings) != 1 || !strings.Contains(c.Warnings[0], "did you mean IDEM_RETENTION") {
+	if len(c.Warnings) != 1 || !strings.Contains(c.Warnings[0], "the variable IDEM_PORT is not a setting") {
 		t.Errorf("the warnings are %q", c.Warnings)
 	}
 }
@@ -240,12 +240,14 @@ func TestFaultInTheFileNamesItsLineAndCause(t *testing.T) {
 
 func TestFaultInAFlagOrVariableNamesIt(t *testing.T) {
 	for want, input := range map[string]config.Input{
-		"no upstream is set":                          {},
-		"--upstream: the upstream is not an http":     {Flags: map[string][]string{"upstream": {"localhost:3000"}}},
-		"--upstream: the upstream URL can have only":  {Flags: map[string][]string{"upstream": {"http://u:hunter2@api"}}},
-		"--upstream: the upstream is the gateway's o": {Flags: map[string][]string{"upstream": {"http://127.0.0.1:8080"}}},
-		"IDEM_WAIT: \"soon\" is not a duration":       {Environment: []string{"IDEM_WAIT=soon"}},
-		"IDEM_STORE: the value is empty":              {Environment: []string{"IDEM_STORE="}},
+		"no upstream is set":                                          {},
+		"--upstream: the upstream is not an http":                     {Flags: map[string][]string{"upstream": {"localhost:3000"}}},
+		"--upstream: the upstream URL can have only":                  {Flags: map[string][]string{"upstream": {"http://u:hunter2@api"}}},
+		"--upstream: the upstream is the gateway's o":                 {Flags: map[string][]string{"upstream": {"http://127.0.0.1:8080"}}},
+		"IDEM_WAIT: \"soon\" is not a duration":                       {Environment: []string{"IDEM_WAIT=soon"}},
+		"IDEM_STOR: this is not a setting (did you mean IDEM_STORE?)": {Environment: []string{"IDEM_STOR=redis://db"}},
+		"IDEM_RETENTON: this is not a setting":                        {Environment: []string{"IDEM_RETENTON=1h"}},
+		"IDEM_STORE: the value is empty":                              {Environment: []string{"IDEM_STORE="}},
 	} {
 		_, err := config.Load(input)
 		if fault, ok := errors.AsType[*config.Error](err); !ok || !fault.IsUsage() || !strings.HasPrefix(err.Error(), want) || strings.Contains(err.Error(), "hunter2") {

@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"errors"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -136,11 +137,16 @@ func (c *Config) applyOverrides(variables map[string]string, flags map[string][]
 			return err
 		}
 	}
-	// An unknown variable is only a warning, because Kubernetes sets IDEM_PORT and the like for a service named idem.
-	for name := range variables {
-		if strings.HasPrefix(name, "IDEM_") && !slices.Contains(known, name) {
-			c.Warnings = append(c.Warnings, "the variable "+name+" is not a setting, and is ignored"+suggest(name, known))
+	for _, name := range slices.Sorted(maps.Keys(variables)) {
+		if !strings.HasPrefix(name, "IDEM_") || slices.Contains(known, name) {
+			continue
 		}
+		// A misspelt IDEM_STORE would silently give the default store. Any other unknown variable is only
+		// a warning, because Kubernetes sets IDEM_PORT and the like for a service named idem.
+		if isMisspelling(name, known) {
+			return origin{place: name}.errorf("this is not a setting%s: correct the variable, or unset it", suggest(name, known))
+		}
+		c.Warnings = append(c.Warnings, "the variable "+name+" is not a setting, and is ignored"+suggest(name, known))
 	}
 	slices.Sort(c.Warnings)
 	return nil

@@ -213,3 +213,9 @@ func suggest(name string, known []string) string {
 	}
 	return " (did you mean " + nearest + "?)"
 }
+
+// isMisspelling reports whether a variable differs from a known one by a slip: one letter in four, and two at most.
+func isMisspelling(variable string, known []string) bool {
+	slips := min(2, len(strings.TrimPrefix(variable, "IDEM_"))/4)
+	return slices.ContainsFunc(known, func(other string) bool { return levenshtein.ComputeDistance(variable, other) <= slips })
+}

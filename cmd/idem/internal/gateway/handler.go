@@ -37,7 +37,8 @@ func (g *Gateway) handler() (http.Handler, error) {
 			return nil, err
 		}
 		r := &route{Handler: g.traced(guard.Wrap), guard: guard, takesTokens: settings.Guard.Strategy == idemhttp.StrategyToken}
-		if settings.Guard.Strategy == idemhttp.StrategyOff && len(settings.Guard.Lock.From) == 0 {
+		r.isOff = settings.Guard.Strategy == idemhttp.StrategyOff
+		if r.isOff && len(settings.Guard.Lock.From) == 0 {
 			r.Handler = g.proxy
 		}
 		routes.add(settings.Match, r)

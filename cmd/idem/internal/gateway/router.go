@@ -15,6 +15,7 @@ import (
 type router struct {
 	mux       *http.ServeMux
 	hasRoutes bool
+	literals  spellings
 	fallback  *route
 	keyed     []*idemhttp.Guard // the guards of the routes with the key strategy
 }
@@ -23,6 +24,8 @@ type route struct {
 	http.Handler
 	guard       *idemhttp.Guard
 	takesTokens bool
+	slashes     int  // in its pattern
+	isOff       bool // the strategy is off
 }
 
 // match is the response writer that the mux is given. It notes the route that the mux chooses, and discards any response.
@@ -46,7 +49,8 @@ func (rt *router) add(pattern string, r *route) {
 		rt.fallback = r
 		return
 	}
-	rt.hasRoutes = true
+	rt.hasRoutes, r.slashes = true, strings.Count(pattern, "/")
+	rt.literals.add(pattern)
 	rt.mux.HandleFunc(pattern, func(w http.ResponseWriter, _ *http.Request) {
 		if m, ok := w.(*match); ok {
 			m.route = r
@@ -59,16 +63,47 @@ func (rt *router) find(r *http.Request) *route {
 	if !rt.hasRoutes {
 		return rt.fallback
 	}
-	m, target := &match{}, r.URL
-	r.URL = cleanURL(target, false)
-	rt.mux.ServeHTTP(m, r)
-	// Many upstreams treat /payments and /payments/ alike. So if no route matches, the path is tried with its trailing slash added or removed.
-	if m.route == nil {
-		r.URL = cleanURL(target, true)
-		rt.mux.ServeHTTP(m, r)
+	// Express, ASP.NET and others serve /Hooks/Stripe as /hooks/stripe, so that spelling must not get past the route's signature check.
+	found := rt.matchEitherSlash(r, r.URL)
+	if respelled := rt.literals.respell(r.URL); respelled != nil {
+		meant := rt.matchEitherSlash(r, respelled)
+		if meant.replaces(found) {
+			return meant
+		}
+		rt.matchEitherSlash(r, r.URL) // sets the path values again, as they were sent
 	}
+	return cmp.Or(found, rt.fallback)
+}
+
+// replaces reports whether this route, which another spelling of a path has, applies in place of the route
+// that was found for the path as it was sent. Another spelling never switches protection off.
+func (r *route) replaces(found *route) bool { return r != nil && r != found && !r.isOff }
+
+// matchEitherSlash is match for the many upstreams that treat /payments and /payments/ alike. The trailing
+// slash counts if a route has the path as it is, but not if a route only covers the path from further up.
+func (rt *router) matchEitherSlash(r *http.Request, target *url.URL) *route {
+	clean := cleanURL(target, false)
+	found := rt.match(r, clean)
+	if found == nil {
+		return rt.match(r, cleanURL(target, true))
+	}
+	if strings.HasSuffix(clean.Path, "/") && found.slashes < strings.Count(clean.Path, "/") {
+		meant := rt.match(r, cleanURL(target, true))
+		if meant.replaces(found) {
+			return meant
+		}
+		rt.match(r, clean) // sets the path values again
+	}
+	return found
+}
+
+// match returns the route that the request would have with this URL, or nil, and sets the request's path values.
+func (rt *router) match(r *http.Request, target *url.URL) *route {
+	m, own := &match{}, r.URL
 	r.URL = target
-	return cmp.Or(m.route, rt.fallback)
+	rt.mux.ServeHTTP(m, r)
+	r.URL = own
+	return m.route
 }
 
 // cleanURL returns the URL to match, without repeated slashes and dot segments. Most upstreams serve //payments and

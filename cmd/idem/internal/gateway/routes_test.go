@@ -30,7 +30,7 @@ routes:
     outcome: {from: "json:code", release: [401, 1001], unknown: [9999]}
 `, func(w http.ResponseWriter, r *http.Request) { say(w, `{"code":`+r.Header.Get("X-Code")+`}`) })
 
-	for _, target := range []string{"/payments", "//payments", "/x/../payments", "/%70ayments?a=1", "/payments/", "/api", "/api/orders"} {
+	for _, target := range []string{"/payments", "//payments", "/x/../payments", "/%70ayments?a=1", "/payments/", "/api", "/api/orders", "/Payments", "/%50AYMENTS/"} {
 		r.raw("POST "+target+" HTTP/1.1\r\nHost: h\r\n\r\n").WantRefusal(t, 400, "key-missing", false)
 	}
 	r.send("POST", "/pay", "", "Host: admin.example:8080").WantRefusal(t, 400, "key-missing", false)
@@ -90,4 +90,28 @@ func TestUsersTextStaysTextInTheLog(t *testing.T) {
 	if !r.logs.Has(`key="x\" level=ERROR"`) || strings.Contains(r.logs.String(), "\nlevel=") {
 		t.Errorf("the log is:\n%s", &r.logs)
 	}
+}
+
+func TestPathInAnotherSpellingDoesNotGetPastItsRoute(t *testing.T) {
+	r := start(t, `
+routes:
+  - match: POST /hooks/GitHub
+    strategy: webhook
+    sender: github
+    secret: a-secret-of-some-length
+  - match: /hooks/
+    strategy: off
+  - match: /internal/
+    strategy: off
+  - match: POST /accounts/{id}/orders
+    scope: path:id
+`, created)
+	for _, path := range []string{"/hooks/GitHub", "/hooks/github", "/hooks/GitHub/", "/HOOKS/GITHUB/"} {
+		r.send("POST", path, "{}", "X-GitHub-Delivery: 1").WantRefusal(t, 401, "signature-invalid", false)
+	}
+	first := r.send("POST", "/Internal/job", "", theKey).WantFresh(t, 201)
+	r.send("POST", "/Internal/job", "", theKey).WantReplayOf(t, first)
+	// An id that looks like a segment of a route keeps its own spelling, and so its own scope.
+	r.send("POST", "/accounts/orders/orders", "", theKey).WantFresh(t, 201)
+	r.send("POST", "/accounts/Orders/orders", "", theKey).WantFresh(t, 201)
 }
