@@ -56,7 +56,7 @@ func (q rabbitQueue) Create() {
 }
 
 func (q rabbitQueue) Publish(id, text string) {
-	if !testkit.Must(q.control.PublishWithDeferredConfirm("", q.name, false, false, amqp.Publishing{MessageId: id, Body: []byte(text)})).Wait() {
+	if !testkit.Must(q.control.PublishWithDeferredConfirmWithContext(q.t.Context(), "", q.name, false, false, amqp.Publishing{MessageId: id, Body: []byte(text)})).Wait() {
 		q.t.Fatal("the server did not take the message")
 	}
 }

@@ -145,7 +145,7 @@ func (r *rig) stall(key string, declared int, body []byte) net.Conn {
 func TestStalledClients(t *testing.T) {
 	download := func(r *rig, key string) net.Conn {
 		conn := r.stall(key, 2, []byte("{}"))
-		response := testkit.Must(http.ReadResponse(bufio.NewReader(conn), nil)) //nolint:bodyclose // that would read the body
+		response := testkit.Must(http.ReadResponse(bufio.NewReader(conn), nil)) // closing it would read the body
 		r.note(endingOf(testkit.Answer{Status: response.StatusCode, Header: response.Header}))
 		return conn
 	}
