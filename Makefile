@@ -24,8 +24,10 @@ lint: $(LINT)
 	GOOS=windows go vet -gcflags='all=-N -l -dwarf=false' work
 	$(LINT) run $(PACKAGES)
 
+# Listing the modules completes go.work.sum, so that no later command changes it.
 tidy:
 	for module in $(MODULES); do go -C $$module mod tidy || exit; done
+	go list -m -e all >/dev/null
 
 # Outside the checkout, a module such as idemgin is built with the commit of the root module that it requires.
 # Run this on a commit of main, and commit the result, whenever such a module needs something new from the root.
