@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/rabbitmq/amqp091-go v1.8.1
-	github.com/idem/idem v0.0.0-20270104200544-10171c78da30
+	github.com/idem/idem v0.0.0-20270104201201-69cb952cd915
 	golang.org/x/sync v0.25.0
 )
 
