@@ -86,7 +86,7 @@ func (c *client) withOwnField(ctx context.Context, method string, request proto.
 func (c *client) keyed(ctx context.Context, method string, request proto.Message) (_ context.Context, err error) {
 	name := c.places.metadata
 	outgoing, _ := metadata.FromOutgoingContext(ctx) // a copy
-	incoming, sent := incomingMetadata(ctx)[name], len(outgoing[name])
+	incoming, sent := metadata.ValueFromIncomingContext(ctx, name), len(outgoing[name])
 	lines := slices.DeleteFunc(outgoing[name], func(line string) bool { return slices.Contains(incoming, line) })
 	forwarded := len(lines) < sent
 

@@ -32,7 +32,7 @@ func decodeReply(ctx context.Context, m *method, stored *storedResponse) (protoa
 	reply := m.newReply(stored.typeName)
 	if reply == nil {
 		// Empty keeps every field as an unknown one, so the protobuf codec sends it on as it was stored. Other codecs would drop those fields.
-		for _, contentType := range incomingMetadata(ctx)["content-type"] {
+		for _, contentType := range metadata.ValueFromIncomingContext(ctx, "content-type") {
 			if contentType != "application/grpc" && contentType != "application/grpc+proto" {
 				return nil, errNotStored(codes.OK, "has the type "+string(stored.typeName)+", which this server does not know")
 			}

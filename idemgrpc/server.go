@@ -7,6 +7,7 @@ import (
 	"fmt"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/idem/idem"
@@ -49,7 +50,8 @@ func (g *guard) intercept(ctx context.Context, request any, info *grpc.UnaryServ
 	if m.passes {
 		return handler(ctx, request)
 	}
-	incoming, message := incomingMetadata(ctx), asMessage(request)
+	incoming, _ := metadata.FromIncomingContext(ctx) // none is the same as empty
+	message := asMessage(request)
 	key, err := g.places.read(incoming[g.places.metadata], message)
 	if err == nil && key == "" {
 		if !g.options.Required || m.idempotent {

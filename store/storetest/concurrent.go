@@ -55,7 +55,8 @@ func listing(s *suite) {
 	want := map[idem.ID]idem.State{}
 	for i := range 60 {
 		claim := s.win(newClaim(strconv.Itoa(i), long))
-		switch want[claim.ID] = idem.Running; i % 4 {
+		want[claim.ID] = idem.Running
+		switch i % 4 {
 		case 0:
 			s.finish(done(claim, "secret"), nil)
 			want[claim.ID] = idem.Done

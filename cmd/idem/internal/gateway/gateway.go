@@ -34,9 +34,6 @@ type Gateway struct {
 
 	main, admin listener
 	failed      chan error
-	// headroom is never touched, so it takes no memory. It counts as live, which keeps
-	// the collector from running dozens of times a second on an otherwise tiny heap.
-	headroom []byte
 }
 
 // requestMemory is about how much memory a request in flight takes, with its connections to the client and to the upstream.
@@ -47,7 +44,7 @@ const flushTime = 2 * time.Second
 
 // Start opens the ports and the store, and serves requests in the background. After an error nothing is left open.
 func Start(ctx context.Context, c *config.Config, log *slog.Logger) (_ *Gateway, err error) {
-	g := &Gateway{config: c, log: log, failed: make(chan error, 2), headroom: make([]byte, 16<<20)}
+	g := &Gateway{config: c, log: log, failed: make(chan error, 2)}
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, g.close(ctx))

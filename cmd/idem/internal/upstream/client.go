@@ -6,6 +6,7 @@ package upstream
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
@@ -54,7 +55,7 @@ type conn struct {
 	probe     probe
 	limit     io.LimitedReader
 	reader    *bufio.Reader
-	request   []byte
+	request   bytes.Buffer
 	watch     watch
 	idleSince time.Time
 }
@@ -125,12 +126,12 @@ type exchange struct {
 func (x *exchange) do(r *http.Request) (*http.Response, error) {
 	conn := x.conn
 	if r.ContentLength >= 0 && r.ContentLength <= maxInlineBody {
-		var err error
-		conn.request, err = appendRequest(conn.request[:0], r)
-		if err != nil {
+		// The request is encoded whole first, so that an error in it means that nothing was sent.
+		conn.request.Reset()
+		if err := r.Write(&conn.request); err != nil {
 			return nil, fmt.Errorf("%w: %w", ErrNotSent, err)
 		}
-		if _, err := conn.stream.Write(conn.request); err != nil {
+		if _, err := conn.stream.Write(conn.request.Bytes()); err != nil {
 			return nil, err
 		}
 	} else {
