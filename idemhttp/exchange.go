@@ -113,8 +113,8 @@ func (x *exchange) Refuse(w http.ResponseWriter, err error) {
 
 // Close implements [adapter.Exchange]. The exchange goes back to the pool with nothing but its empty buffers.
 func (x *exchange) Close() {
-	if x.run != nil {
-		_ = x.run.Settle(idem.Report{}) // has no effect if the run has been settled already
+	if x.run != nil && x.report.Outcome == idem.WorkContinues {
+		_ = x.run.Settle(idem.Report{}) // the adapter has not streamed the body, so the work counts as crashed
 	}
 	x.endAttempt()
 	x.leave()

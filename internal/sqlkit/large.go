@@ -32,6 +32,9 @@ type flood struct {
 // MySQL reads a whole blob to learn its length, so a flood of retries of large results would hold up the batches
 // that all callers share. During a flood no length is asked for: every result is deferred, and waits its turn as a large one.
 func (t *Table) readDeferring(ctx context.Context, ids []idem.ID) (map[idem.ID]storekit.Row, error) {
+	if !t.dialect.LengthIsCostly() {
+		return t.read(ctx, t.db, ids, smallResult)
+	}
 	if len(ids) <= maxUnsampled {
 		return t.readUnlessFlooded(ctx, ids)
 	}

@@ -32,6 +32,8 @@ type Target struct {
 // Statements writes the statements on idem_records that differ between servers. An implementation embeds its [Dialect].
 // Lists come sorted by id, so that concurrent batches lock their rows in the same order.
 type Statements interface {
+	// LengthIsCostly reports whether the server reads a whole blob to learn its length.
+	LengthIsCostly() bool
 	// Now and Bind are the methods of the [Dialect].
 	Now() string
 	Bind(sql string, args ...any) Statement

@@ -91,3 +91,6 @@ func code(err error) string {
 func kindOf(err error) sqlkit.Kind { return sqlkit.KindOfCode(code(err)) }
 
 func (s statements) Judge(err error) sqlkit.Fault { return s.Fault(err, code(err)) }
+
+// LengthIsCostly is true, because InnoDB fetches the whole blob before the server measures it.
+func (statements) LengthIsCostly() bool { return true }

@@ -111,3 +111,6 @@ func code(err error) string {
 func kindOf(err error) sqlkit.Kind { return sqlkit.KindOfCode(code(err)) }
 
 func (s statements) Judge(err error) sqlkit.Fault { return s.Fault(err, code(err)) }
+
+// LengthIsCostly is false, because PostgreSQL keeps the length of a large value beside the row.
+func (statements) LengthIsCostly() bool { return false }
