@@ -160,6 +160,7 @@ func (x *exchange) finishAttempt() {
 
 // endAttempt frees the lock and the memory that an attempt needs until its record is settled. It may be called more than once.
 func (x *exchange) endAttempt() {
+	x.report.Result = nil // it may be a large body that was read back from disk, which a slow client must not keep in memory
 	if x.unload != nil {
 		x.unload()
 	}

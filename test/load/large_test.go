@@ -163,7 +163,11 @@ func TestStalledClients(t *testing.T) {
 			for i := range stalled {
 				stalled[i] = stall(r, fmt.Sprint("large-stalled-", i))
 			}
-			t.Logf("stalled: %+v", r.usage())
+			used := r.usage()
+			t.Logf("stalled: %+v", used)
+			if *full && used.PeakMemory > 600 { // MiB, where the bodies together have 800
+				t.Error("the bodies of the stalled clients are kept in memory")
+			}
 			for _, size := range []int{256, 256 << 10, 2 * mebibyte} {
 				if ending, got := r.post(r.client, fmt.Sprint(size), &slowBody{size: size}, int64(size)); got.Body != checksum(&slowBody{size: size}) {
 					t.Errorf("an upload of %d bytes ended as %s", size, ending)
