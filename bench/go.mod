@@ -17,14 +17,14 @@ require (
 	github.com/rabbitmq/amqp091-go v1.8.1
 	github.com/redis/go-redis/v9 v9.24.0
 	github.com/redis/rueidis v1.0.80
-	github.com/idem/idem v0.0.0-20270104201201-69cb952cd915
-	github.com/idem/idem/idemecho v0.0.0-20270104201201-69cb952cd915
-	github.com/idem/idem/idemfiber v0.0.0-20270104201201-69cb952cd915
-	github.com/idem/idem/idemgin v0.0.0-20270104201201-69cb952cd915
-	github.com/idem/idem/idemmq/idemamqp v0.0.0-20270104201201-69cb952cd915
-	github.com/idem/idem/idemmq/idemkafka v0.0.0-20270104201201-69cb952cd915
-	github.com/idem/idem/idemmq/idemnats v0.0.0-20270104201201-69cb952cd915
-	github.com/idem/idem/idemmq/idemwatermill v0.0.0-20270104201201-69cb952cd915
+	github.com/idem/idem v0.0.0-20270104213534-9605121a51ad
+	github.com/idem/idem/idemecho v0.0.0-20270104213534-9605121a51ad
+	github.com/idem/idem/idemfiber v0.0.0-20270104213534-9605121a51ad
+	github.com/idem/idem/idemgin v0.0.0-20270104213534-9605121a51ad
+	github.com/idem/idem/idemmq/idemamqp v0.0.0-20270104213534-9605121a51ad
+	github.com/idem/idem/idemmq/idemkafka v0.0.0-20270104213534-9605121a51ad
+	github.com/idem/idem/idemmq/idemnats v0.0.0-20270104213534-9605121a51ad
+	github.com/idem/idem/idemmq/idemwatermill v0.0.0-20270104213534-9605121a51ad
 	github.com/twmb/franz-go v1.22.0
 	github.com/valyala/fasthttp v1.78.0
 	go.etcd.io/bbolt v1.5.0

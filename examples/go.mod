@@ -9,10 +9,10 @@ require (
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/labstack/echo/v5 v5.3.1
 	github.com/ncruces/go-sqlite3 v0.38.0
-	github.com/idem/idem v0.0.0-20270104201201-69cb952cd915
-	github.com/idem/idem/idemecho v0.0.0-20270104201201-69cb952cd915
-	github.com/idem/idem/idemfiber v0.0.0-20270104201201-69cb952cd915
-	github.com/idem/idem/idemgin v0.0.0-20270104201201-69cb952cd915
+	github.com/idem/idem v0.0.0-20270104213534-9605121a51ad
+	github.com/idem/idem/idemecho v0.0.0-20270104213534-9605121a51ad
+	github.com/idem/idem/idemfiber v0.0.0-20270104213534-9605121a51ad
+	github.com/idem/idem/idemgin v0.0.0-20270104213534-9605121a51ad
 )
 
 require (

@@ -5,7 +5,7 @@ go 1.26.0
 require (
 	github.com/gin-contrib/gzip v1.2.0
 	github.com/gin-gonic/gin v1.10.0
-	github.com/idem/idem v0.0.0-20270104201201-69cb952cd915
+	github.com/idem/idem v0.0.0-20270104213534-9605121a51ad
 )
 
 require (

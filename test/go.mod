@@ -20,12 +20,12 @@ require (
 	github.com/nats-io/nats.go v1.46.0
 	github.com/ncruces/go-sqlite3 v0.38.0
 	github.com/redis/rueidis v1.0.80
-	github.com/idem/idem v0.0.0-20270104201201-69cb952cd915
-	github.com/idem/idem/idemecho v0.0.0-20270104201201-69cb952cd915
-	github.com/idem/idem/idemfiber v0.0.0-20270104201201-69cb952cd915
-	github.com/idem/idem/idemgin v0.0.0-20270104201201-69cb952cd915
-	github.com/idem/idem/idemmq/idemwatermill v0.0.0-20270104201201-69cb952cd915
-	github.com/idem/idem/idemsql/idemgorm v0.0.0-20270104201201-69cb952cd915
+	github.com/idem/idem v0.0.0-20270104213534-9605121a51ad
+	github.com/idem/idem/idemecho v0.0.0-20270104213534-9605121a51ad
+	github.com/idem/idem/idemfiber v0.0.0-20270104213534-9605121a51ad
+	github.com/idem/idem/idemgin v0.0.0-20270104213534-9605121a51ad
+	github.com/idem/idem/idemmq/idemwatermill v0.0.0-20270104213534-9605121a51ad
+	github.com/idem/idem/idemsql/idemgorm v0.0.0-20270104213534-9605121a51ad
 	github.com/slack-go/slack v0.36.0
 	github.com/standard-webhooks/standard-webhooks/libraries v1.3.0
 	github.com/stripe/stripe-go/v85 v85.2.0

@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/rabbitmq/amqp091-go v1.8.1
-	github.com/idem/idem v0.0.0-20270104201201-69cb952cd915
+	github.com/idem/idem v0.0.0-20270104213534-9605121a51ad
 	golang.org/x/sync v0.25.0
 )
 

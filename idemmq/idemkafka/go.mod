@@ -3,7 +3,7 @@ module github.com/idem/idem/idemmq/idemkafka
 go 1.26.0
 
 require (
-	github.com/idem/idem v0.0.0-20270104201201-69cb952cd915
+	github.com/idem/idem v0.0.0-20270104213534-9605121a51ad
 	github.com/twmb/franz-go v1.22.0
 	github.com/twmb/franz-go/pkg/kfake v0.0.0-20260918054303-01f206a7e32c
 )

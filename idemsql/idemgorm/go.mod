@@ -3,7 +3,7 @@ module github.com/idem/idem/idemsql/idemgorm
 go 1.26.0
 
 require (
-	github.com/idem/idem v0.0.0-20270104201201-69cb952cd915
+	github.com/idem/idem v0.0.0-20270104213534-9605121a51ad
 	gorm.io/driver/postgres v1.4.6
 	gorm.io/gorm v1.24.4
 )
